@@ -1,4 +1,4 @@
-"""Watermarks for image datasets, and honest measures of what they are worth.
+"""Watermarks for image datasets, obstruction of pretrained backbones, and honest measures of what they are worth.
 
 The names below load on first use, so that importing the package does not import torch.
 """
@@ -7,11 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from protectkit.api import Obstructed as Obstructed
     from protectkit.api import bench as bench
+    from protectkit.api import obstruct as obstruct
+    from protectkit.conformance import check_plugin as check_plugin
+    from protectkit.experiments.obstruction_results import ObstructionResult as ObstructionResult
     from protectkit.experiments.results import BenchResult as BenchResult
     from protectkit.interfaces.errors import InputError as InputError
+    from protectkit.interfaces.obstruction import Episode as Episode
     from protectkit.interfaces.obstruction import FSCLearner as FSCLearner
     from protectkit.interfaces.obstruction import Obstructor as Obstructor
+    from protectkit.interfaces.obstruction import Shots as Shots
     from protectkit.interfaces.options import Options as Options
     from protectkit.interfaces.verifier import Evidence as Evidence
     from protectkit.interfaces.verifier import Verifier as Verifier
@@ -23,10 +29,12 @@ if TYPE_CHECKING:
     from protectkit.registry import register as register
 
 _EXPORTS = {
-    "api": ("bench",),
+    "api": ("Obstructed", "bench", "obstruct"),
+    "conformance": ("check_plugin",),
+    "experiments.obstruction_results": ("ObstructionResult",),
     "experiments.results": ("BenchResult",),
     "interfaces.errors": ("InputError",),
-    "interfaces.obstruction": ("FSCLearner", "Obstructor"),
+    "interfaces.obstruction": ("Episode", "FSCLearner", "Obstructor", "Shots"),
     "interfaces.options": ("Options",),
     "interfaces.verifier": ("Evidence", "Verifier"),
     "interfaces.watermark": ("Goal", "Proposal", "Secret", "Watermark"),

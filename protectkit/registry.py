@@ -97,6 +97,12 @@ def version_of(method: type[Method[Any]]) -> int | str:
     return next((entry.registration for entry in _registered.values() if entry.target is method), method.version)
 
 
+def identity(method: Method[Any]) -> list[Any]:
+    """All of a method that its results depend on."""
+    origin = f"{type(method).__module__}.{type(method).__qualname__}"
+    return [method.name, origin, version_of(type(method)), method.options.model_dump(mode="json")]
+
+
 def load(kind: str, name: str) -> type[Method[Any]]:
     known = entries(kind)
     entry = known[require_known(kind[:-1], name, known)]

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from protectkit.engine.device import fast_precision
 from protectkit.engine.inference import batch_size_for
 from protectkit.engine.networks import Classifier
-from protectkit.engine.seeds import next_seed, seeded_initialisation
+from protectkit.engine.seeds import next_seed, seeded_globally
 from protectkit.interfaces.images import to_float
 from protectkit.interfaces.watermark import Workshop
 from protectkit_dw.generator import Generators, draw_mixings
@@ -65,7 +65,7 @@ def train_generators(
 ) -> Generators:
     """All generators play against the one `backbone`, which changes, each for itself."""
     device, rng = workshop.device, workshop.rng
-    with seeded_initialisation(next_seed(rng)):
+    with seeded_globally(next_seed(rng)):
         club = Club(backbone.head.in_features).to(device)
     fit = torch.optim.Adam(club.parameters(), 0.003, fused=True)
     sgd = partial(torch.optim.SGD, momentum=0.9, weight_decay=5e-4, nesterov=True)

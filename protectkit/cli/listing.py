@@ -5,21 +5,37 @@ import json
 import click
 
 from protectkit import registry
+from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.options import Options
 from protectkit.interfaces.recipe import Recipe
+from protectkit.obstruction.settings import BackboneOptions, ProtocolOptions
+
+_CORE_OPTIONS: dict[str, type[Options]] = {
+    "victim, surrogate and pretraining": Recipe,
+    "backbone": BackboneOptions,
+    "protocol": ProtocolOptions,
+}
 
 
 def _print_options() -> None:
-    owners: dict[str, type[Options]] = {
-        name: registry.load(kind, name).options_class for kind in registry.KINDS for name in registry.entries(kind)
-    }
     page = click.HelpFormatter()
-    for owner, options in (owners | {"victim and surrogate": Recipe}).items():
+
+    def write(options: type[Options]) -> None:
+        fields = options.model_fields.items()
+        page.write_dl(
+            [(name, f"{field.description or ''} [{field.default}]") for name, field in fields] or [("none", "")]
+        )
+
+    for kind in registry.KINDS:
+        for name in registry.entries(kind):
+            with page.section(name):
+                try:
+                    write(registry.load(kind, name).options_class)
+                except InputError as error:
+                    page.write_text(str(error))
+    for owner, options in _CORE_OPTIONS.items():
         with page.section(owner):
-            fields = options.model_fields.items()
-            page.write_dl(
-                [(name, f"{field.description or ''} [{field.default}]") for name, field in fields] or [("none", "")]
-            )
+            write(options)
     click.echo(f"Options for --set, with their defaults. A preset may change them.\n{page.getvalue()}", nl=False)
 
 

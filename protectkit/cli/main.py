@@ -6,7 +6,9 @@ from typing import Any
 import click
 
 from protectkit.cli.bench import bench
+from protectkit.cli.check import check
 from protectkit.cli.listing import list_methods
+from protectkit.cli.obstruct import obstruct
 from protectkit.interfaces.errors import InputError
 
 
@@ -27,8 +29,10 @@ class _PlainMessages(click.Group):
 
 
 @click.group(
-    cls=_PlainMessages, commands=[bench, list_methods], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_PlainMessages,
+    commands=[bench, obstruct, check, list_methods],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="protectkit")
 def main() -> None:
-    """Watermark image datasets, and measure what the marks are worth."""
+    """Watermark image datasets, obstruct pretrained backbones, and measure what either is worth."""

@@ -8,11 +8,13 @@ from zlib import error as ZlibError
 import numpy as np
 import torch
 
+from protectkit.data.superclasses import grouped
 from protectkit.interfaces.errors import InputError
-from protectkit.interfaces.images import Images
+from protectkit.interfaces.images import Dataset, Images
 
 MIN_SIDE, MAX_SIDE, MAX_CLASSES = 16, 512, 10_000
 _ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+_NAMES = ("classes", "groups")
 
 
 def _pixels(name: str, array: np.ndarray) -> torch.Tensor:
@@ -68,14 +70,19 @@ def from_arrays(
     )
 
 
-def read_npz(path: Path) -> tuple[Images, Images]:
+def read_npz(path: Path) -> Dataset:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             stored = list(archive)
-            arrays = {name.lower(): archive[name] for name in stored if name.lower() in (*_ARRAYS, "classes")}
+            arrays = {name.lower(): archive[name] for name in stored if name.lower() in (*_ARRAYS, *_NAMES)}
     except (OSError, ValueError, EOFError, BadZipFile, ZlibError) as error:
         raise InputError(f"Cannot read {path} as an .npz file of plain arrays: {error}") from None
     if missing := [name for name in _ARRAYS if name not in arrays]:
         raise InputError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(stored) or 'nothing'}.")
-    classes = arrays.pop("classes").astype(str).ravel().tolist() if "classes" in arrays else None
-    return from_arrays(**arrays, classes=classes)
+    classes, groups = (arrays.pop(name).astype(str).ravel().tolist() if name in arrays else None for name in _NAMES)
+    train, test = from_arrays(**arrays, classes=classes)
+    named = classes or train.classes
+    if groups and len(groups) != len(named):
+        raise InputError(f"{path} has {len(groups)} groups for {len(named)} classes. Name one superclass for each.")
+    pairs = [pair for pair in zip(named, groups or (), strict=False) if pair[0] in train.classes]
+    return Dataset(f"./{path.name}", path.name, train, test, grouped(pairs))

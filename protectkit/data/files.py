@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,3 +38,25 @@ def atomically_written(path: Path) -> Iterator[BinaryIO]:
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} already exists and is not an empty folder. Remove it, or give another --out.")
+    require_writable(folder.parent)
+
+
+@contextmanager
+def atomically_filled(folder: Path) -> Iterator[Path]:
+    """Yields a hidden folder, which becomes `folder` only when it is complete."""
+    unfinished = folder.with_name(f".{folder.name}.part")
+    with _explained(folder):
+        try:
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
+            yield unfinished
+            if folder.exists():
+                folder.rmdir()
+            unfinished.rename(folder)
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from protectkit.engine.seeds import seeded_initialisation
+from protectkit.engine.seeds import seeded_globally
 
 
-def _centred(images: Tensor) -> Tensor:
+def centred(images: Tensor) -> Tensor:
     return (images - 0.5) * 4
 
 
@@ -23,7 +23,7 @@ class Classifier(nn.Module):
         self.head = nn.Linear(width, classes)
 
     def features(self, images: Tensor) -> Tensor:
-        return self.body(_centred(images)).flatten(1)
+        return self.body(centred(images)).flatten(1)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images)).float()
@@ -40,7 +40,7 @@ class Whitening(nn.Module):
         self.register_buffer("filters", torch.zeros(self.WIDTH, 3, 2, 2))
 
     def fit(self, images: Tensor) -> None:
-        patches = F.unfold(_centred(images), 2, stride=2).transpose(1, 2).flatten(0, 1).double()
+        patches = F.unfold(centred(images), 2, stride=2).transpose(1, 2).flatten(0, 1).double()
         variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
         filters = (directions / (variances + 5e-4).sqrt()).T.reshape(-1, 3, 2, 2)
         # Both signs, so that the ReLU after it loses nothing.
@@ -123,5 +123,5 @@ _BUILDERS: dict[str, Callable[[int], Classifier]] = {
 
 
 def build_network(name: str, classes: int, seed: int) -> Classifier:
-    with seeded_initialisation(seed):
+    with seeded_globally(seed):
         return _BUILDERS[name](classes).to(memory_format=torch.channels_last)

@@ -17,8 +17,10 @@ def next_seed(rng: torch.Generator) -> int:
 
 
 @contextmanager
-def seeded_initialisation(seed: int) -> Iterator[None]:
-    """torch's layers draw their first weights from the global generator; lend it a seed and restore it."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+def seeded_globally(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """New layers and learners draw from torch's global generators; lend those a seed and restore them."""
+    cuda = [device.index or 0] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(devices=cuda, device_type="cuda"):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in cuda)):
+            generator.manual_seed(seed)
         yield

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from protectkit.engine.inference import predict
-from protectkit.engine.networks import Classifier, build_network
+from protectkit.engine.networks import Classifier
 from protectkit.engine.seeds import derive_seed
-from protectkit.engine.training import train
+from protectkit.experiments.models import network_in, trained
 from protectkit.experiments.plan import Plan
 from protectkit.experiments.store import Cell, Content, Store
 from protectkit.interfaces.images import Dataset, Images
-from protectkit.interfaces.method import Method
 from protectkit.interfaces.progress import Progress
 from protectkit.interfaces.recipe import Recipe
 from protectkit.interfaces.verifier import Key, Verdict, Verifier
@@ -23,12 +22,7 @@ from protectkit.interfaces.watermark import Secret, Watermark, Workshop
 from protectkit.ownership.marking import Marks, enforce, marked_count
 from protectkit.ownership.metrics import accuracy, measure_effects
 from protectkit.ownership.verification import Suspect, choose_probes, run_test
-from protectkit.registry import version_of
-
-
-def _identity(method: Method[Any]) -> list[Any]:
-    origin = f"{type(method).__module__}.{type(method).__qualname__}"
-    return [method.name, origin, version_of(type(method)), method.options.model_dump(mode="json")]
+from protectkit.registry import identity
 
 
 def secret_in(cell: Cell) -> Secret:
@@ -44,18 +38,10 @@ class Cells:
     progress: Progress
 
     def _trained(self, role: str, images: Images, recipe: Recipe) -> Cell:
-        seed = derive_seed(self.seed, role)
-
-        def compute() -> Content:
-            model = train(images, recipe, seed, self.store.device, self.progress, role)
-            return Content({"network": recipe.network}, model.state_dict())
-
-        return self.store.cell("model", {"data": images.digest, "recipe": recipe.model_dump(), "seed": seed}, compute)
+        return trained(self.store, images, recipe, derive_seed(self.seed, role), self.progress, role)
 
     def _network(self, model: Cell) -> Classifier:
-        network = build_network(model.values["network"], len(self.data.train.classes), seed=0)
-        network.load_state_dict(model.tensors)
-        return network.to(self.store.device).eval()
+        return network_in(model, self.store.device)
 
     def suspect(self, model: Cell) -> Suspect:
         return partial(predict, self._network(model))
@@ -77,7 +63,7 @@ class Cells:
 
         workshop = Workshop(images, device, rng, recipe, surrogate, self.progress)
         settings = {
-            "method": _identity(watermark),
+            "method": identity(watermark),
             "data": images.digest,
             "recipe": recipe.model_dump(),
             "seed": self.seed,
@@ -124,12 +110,12 @@ class Cells:
             suspects = self.suspect(victim), self.suspect(benign)
             return measure_effects(watermark, secret_in(secret), *suspects, self.data.test)
 
-        return dict(self._measured("effects", [secret, victim, benign], _identity(watermark), measure))
+        return dict(self._measured("effects", [secret, victim, benign], identity(watermark), measure))
 
     def verdict(self, verifier: Verifier[Any], watermark: Watermark[Any], secret: Cell, model: Cell) -> Verdict:
         def measure() -> dict[str, Any]:
             key = Key(watermark, secret_in(secret), choose_probes(self.data.test))
             return asdict(run_test(verifier, key, self.suspect(model), self.plan.level))
 
-        settings = [_identity(verifier), _identity(watermark), self.plan.level]
+        settings = [identity(verifier), identity(watermark), self.plan.level]
         return Verdict(**self._measured("verdict", [secret, model], settings, measure))

@@ -1,4 +1,4 @@
-"""How victims and surrogates are trained under each preset. Methods keep their own presets."""
+"""What each preset sets in the core. Methods keep their own presets."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +26,34 @@ SURROGATE: Presets = {
     "quick/digits": {"batch_size": 125, "flip": False},
     "paper": {**_PAPER, "network": "resnet18", "epochs": 40},
 }
+
+PRETRAINING: Presets = {**VICTIM, "paper": {}, "paper/cifar10": {}}
+"""For the small backbone that `bench` makes when none is named."""
+
+# The weights that `obstruct` writes are released, so it never lowers their resolution unasked.
+RELEASED_BACKBONE: Presets = {"smoke": {"blocks": 1}, "paper": {"blocks": 0}}
+BENCH_BACKBONE: Presets = {**RELEASED_BACKBONE, "smoke": {"blocks": 1, "size": 64}, "quick": {"size": 128}}
+
+PROTOCOL: Presets = {
+    "smoke": {
+        "train_images": 25,
+        "test_images": 10,
+        "meta_episodes": 2,
+        "episodes": 10,
+        "tuning_episodes": 2,
+        "refinements": 0,
+    },
+    "quick/classical": {"task_restricted": 1, "task_others": 5, "task_queries": 5},
+    "paper": {"task_restricted": 1000, "task_others": 1000, "task_queries": 1},
+    "paper/classical": {
+        "task_restricted": 5,
+        "task_others": 5,
+        "task_queries": 5,
+        "meta_episodes": 2000,
+        "tuning_episodes": 1000,
+    },
+}
+"""Here a protocol's name stands where the others have a dataset's."""
 
 
 def preset_values(presets: Presets, preset: str, dataset: str) -> dict[str, Any]:

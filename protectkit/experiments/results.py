@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from protectkit.interfaces.images import Dataset
 from protectkit.interfaces.verifier import Verdict
 
 Scenario = Literal["independent_domain", "independent_model", "malicious"]
@@ -57,6 +58,11 @@ class DataRecord(BaseModel):
     test_images: int
     classes: int
     sha256: str
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        sizes = {"train_images": len(data.train), "test_images": len(data.test), "classes": len(data.train.classes)}
+        return cls(name=data.name, title=data.title, sha256=data.train.digest, **sizes)
 
 
 class BenchResult(BaseModel):

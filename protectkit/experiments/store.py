@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,18 @@ class Store:
         self.seconds: dict[str, float] = {}
         """The time that each of those took alone, and each cell that they used, whenever it was computed."""
         self._running = [_Running()]
+        self._start = time.perf_counter()
+
+    def provenance(self) -> dict[str, Any]:
+        """Where and how fast the cells so far were computed, as the fields of a result."""
+        return {
+            "hardware": sorted(set(self.hardware.values())),
+            "versions": {package: version(package) for package in ("protectkit", "torch")},
+            "seconds": time.perf_counter() - self._start,
+            "cell_seconds": sum(self.seconds.values()),
+            "cells_computed": len(self.computed),
+            "cells_reused": len(self.hardware) - len(self.computed),
+        }
 
     def cell(self, kind: str, settings: Mapping[str, Any], compute: Callable[[], Content]) -> Cell:
         """The stored cell for `settings`; computed first if it is missing or damaged."""

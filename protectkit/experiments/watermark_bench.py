@@ -1,8 +1,6 @@
 """Mark, train, test and measure: every watermark of a plan under every seed."""
 
-import time
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -23,6 +21,7 @@ from protectkit.experiments.results import (
     summarise,
 )
 from protectkit.experiments.store import Store, total_seconds
+from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Dataset, to_float, to_pixels
 from protectkit.interfaces.progress import Progress
 from protectkit.interfaces.verifier import Verdict
@@ -71,6 +70,8 @@ def _run(cells: Cells, watermark: Watermark[Any]) -> tuple[Run, Examples]:
 
 
 def _check(plan: Plan, data: Dataset) -> None:
+    if data.train.multi_label:
+        raise InputError(f"{data.title} has attributes. Watermarks need one class for each image.")
     marked_count(plan.rate, len(data.train))
     choose_probes(data.test)
     for watermark in plan.watermarks:
@@ -80,7 +81,6 @@ def _check(plan: Plan, data: Dataset) -> None:
 def run_bench(
     request: Request, data: Dataset, store: Store, progress: Progress
 ) -> tuple[BenchResult, dict[str, Examples]]:
-    start = time.perf_counter()
     plan = make_plan(request, data.name)
     _check(plan, data)
     runs: dict[str, list[Run]] = {watermark.name: [] for watermark in plan.watermarks}
@@ -98,25 +98,13 @@ def run_bench(
     options |= {"victim": plan.victim, "surrogate": plan.surrogate}
     result = BenchResult(
         command=request.command(),
-        data=DataRecord(
-            name=data.name,
-            title=data.title,
-            train_images=len(data.train),
-            test_images=len(data.test),
-            classes=len(data.train.classes),
-            sha256=data.train.digest,
-        ),
-        preset=request.preset,
+        data=DataRecord.of(data),
+        preset=request.choices.preset,
         seeds=list(plan.seeds),
         rate=plan.rate,
         level=plan.level,
         options={owner: values.model_dump(mode="json") for owner, values in options.items()},
-        hardware=sorted(set(store.hardware.values())),
-        versions={package: version(package) for package in ("protectkit", "torch")},
-        seconds=time.perf_counter() - start,
-        cell_seconds=sum(store.seconds.values()),
-        cells_computed=len(store.computed),
-        cells_reused=len(store.hardware) - len(store.computed),
+        **store.provenance(),
         unmarked=Unmarked(ba=fmean(unmarked), spread=mean_and_spread(unmarked)[1], ba_by_seed=unmarked),
         rows=[summarise(name, method_runs) for name, method_runs in runs.items()],
     )

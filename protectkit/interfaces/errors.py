@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The command line prints its message alone and exits with status 2."""
 
 
+class Diverged(InputError):
+    """A loss, a weight or a learner's logits are no longer finite."""
+
+
 def require_known(kind: str, name: str, known: Iterable[str]) -> str:
     """Return the known spelling of `name`, whatever its letter case, or refuse it with the nearest one."""
     spellings = {option.lower(): option for option in known}

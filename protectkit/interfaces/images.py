@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,10 @@ def to_pixels(images: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`pixels` is uint8 (N, 3, H, W); `labels` is int64 (N,), each an index into `classes`."""
+    """`pixels` is uint8 (N, 3, H, W); `labels` is int64 (N,), each an index into `classes`.
+
+    With attributes, `labels` is (N, classes) and holds 0 or 1.
+    """
 
     pixels: Tensor
     labels: Tensor
@@ -40,6 +43,10 @@ class Images:
     @property
     def size(self) -> tuple[int, int]:
         return self.pixels.shape[2], self.pixels.shape[3]
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
 
     def batches(self, size: int) -> Iterator[Images]:
         return (self[start : start + size] for start in range(0, len(self), size))
@@ -79,3 +86,5 @@ class Dataset:
     title: str
     train: Images
     test: Images
+    superclasses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names of the classes in each."""

@@ -6,11 +6,16 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from protectkit.data.files import atomically_written
+from protectkit.experiments.obstruction_results import Drops, ObstructionResult, Outcome
 from protectkit.experiments.results import BenchResult
 from protectkit.experiments.watermark_bench import Examples
+from protectkit.report.curves import curves_png
+from protectkit.report.obstruction_tables import obstruction_tables
 from protectkit.report.picture import examples_png
-from protectkit.report.table import to_latex, to_markdown
+from protectkit.report.table import Table, to_latex, to_markdown
 from protectkit.report.watermark_tables import watermark_tables
 
 
@@ -43,16 +48,45 @@ def _verification_records(result: BenchResult) -> list[dict[str, Any]]:
     ]
 
 
-def write_bench(result: BenchResult, examples: Mapping[str, Examples], folder: Path) -> None:
-    tables = watermark_tables(result)
+def _write(folder: Path, result: BaseModel, tables: Sequence[Table], others: Mapping[str, bytes]) -> None:
     contents = {
         "tables.md": "\n".join(map(to_markdown, tables)).encode(),
         "tables.tex": "\n".join(map(to_latex, tables)).encode(),
-        "table1.csv": to_csv(_performance_records(result)).encode(),
-        "table2.csv": to_csv(_verification_records(result)).encode(),
-        "examples.png": examples_png(examples),
+        **others,
         "results.json": f"{result.model_dump_json(indent=1)}\n".encode(),
     }
     for name, content in contents.items():
         with atomically_written(folder / name) as file:
             file.write(content)
+
+
+def write_bench(result: BenchResult, examples: Mapping[str, Examples], folder: Path) -> None:
+    others = {
+        "table1.csv": to_csv(_performance_records(result)).encode(),
+        "table2.csv": to_csv(_verification_records(result)).encode(),
+        "examples.png": examples_png(examples),
+    }
+    _write(folder, result, watermark_tables(result), others)
+
+
+def _drop_records(result: ObstructionResult) -> list[dict[str, Any]]:
+    """One for each run, and for each setting of its studies."""
+
+    def own(run: Outcome) -> dict[str, dict[str, Outcome]]:
+        return {"": {"": run}}
+
+    return [
+        {"method": row.method, "learner": row.learner, "restricted": run.restricted, "seed": run.seed}
+        | {"study": study, "setting": setting, "drop_ratio": None if study else run.drop_ratio}
+        | {name: getattr(outcome, name) for name in Drops.model_fields}
+        | {f"best_rate_{name}": value for name, value in outcome.best_rate}
+        for row in result.rows
+        for run in row.runs
+        for study, outcomes in (own(run) | run.studies).items()
+        for setting, outcome in outcomes.items()
+    ]
+
+
+def write_obstruction(result: ObstructionResult, folder: Path) -> None:
+    others = {"drops.csv": to_csv(_drop_records(result)).encode(), "curves.png": curves_png(result)}
+    _write(folder, result, obstruction_tables(result), others)

@@ -12,7 +12,7 @@ _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
-    | {"±": r"$\pm$", "Δ": r"$\Delta$", "Ĥ": r"$\hat{H}$", "≤": r"$\leq$"}
+    | {"±": r"$\pm$", "Δ": r"$\Delta$", "Ĥ": r"$\hat{H}$", "≤": r"$\leq$", "→": r"$\to$"}
 )
 
 

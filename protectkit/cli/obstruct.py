@@ -1,0 +1,30 @@
+"""`protectkit obstruct`."""
+
+from typing import Any
+
+import click
+
+from protectkit.cli.shared import computing_flags, obstruction_flags, print_tables
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("data")
+@click.option(
+    "--backbone", required=True, metavar="NAME|PATH", help="A name of open_clip's or timm's, or a checkpoint."
+)
+@click.option("--restrict", required=True, multiple=True, metavar="NAMES|FILE", help="Classes or superclasses.")
+@click.option("--out", required=True, metavar="DIR", help="A new folder for the weights and their report.")
+@click.option("--obstructor", default="lto", metavar="NAME", help="See `protectkit list`.")
+@obstruction_flags
+@computing_flags
+def obstruct(**arguments: Any) -> None:
+    """Change a backbone so that few-shot learners fail on the restricted classes of DATA.
+
+    After a kill, run the same command again to go on from the last finished round.
+    """
+    from protectkit import api
+    from protectkit.report.obstruction_tables import obstruction_tables, summary
+
+    result = api.obstruct(**arguments, progress=True).result
+    print_tables(obstruction_tables(result))
+    click.echo(f"{summary(result)}\nThe weights are in {arguments['out']}.")

@@ -1,0 +1,94 @@
+"""CelebA's layout: a table of attributes, a folder of images, and perhaps a table of the splits."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from protectkit.data.decoding import SUFFIXES, read_squares
+from protectkit.data.folders import Reading, held_out, images_in, shuffled
+from protectkit.data.superclasses import Names
+from protectkit.data.tables import Line, read_lines
+from protectkit.interfaces.errors import InputError
+from protectkit.interfaces.images import Dataset, Images
+
+IMAGES_AN_ATTRIBUTE = 3
+"""A limit on the images of a class becomes this many times as many for each attribute, since some are rare."""
+_VALUES = {"1": 1, "+1": 1, "1.0": 1, "true": 1, "-1": 0, "-1.0": 0, "0": 0, "0.0": 0, "false": 0}
+
+
+def find_table(folder: Path, stem: str = "list_attr_") -> Path | None:
+    """The authors' download keeps its tables in Anno and Eval."""
+    places = [folder, *(folder / name for name in ("Anno", "Eval"))]
+    return min((path for place in places for path in place.glob(f"{stem}*") if path.is_file()), default=None)
+
+
+def _words(line: Line) -> Line:
+    """The authors' files have spaces between their columns."""
+    cells = [cell for cell in line.cells if cell]
+    return Line(line.number, cells[0].split() if len(cells) == 1 else cells)
+
+
+def _is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def read_attribute_table(path: Path) -> tuple[tuple[str, ...], dict[str, bytes]]:
+    """The attributes' names, and each image file's 0 or 1 for them."""
+    lines = [_words(line) for line in read_lines(path)]
+    start = next((index for index, line in enumerate(lines) if any(map(_is_image, line.cells))), 0)
+    if not start:
+        raise InputError(f"{path} needs a row of attribute names, and under it an image's name and its values in each.")
+    header, first = lines[start - 1].cells, lines[start].cells
+    column = next(index for index, cell in enumerate(first) if _is_image(cell))
+    # Only copies made by spreadsheets have a heading over the file names.
+    names = header[:column] + header[column + 1 :] if len(header) == len(first) else header
+    rows: dict[str, bytes] = {}
+    for line in lines[start:]:
+        place, cells = f"{path}, line {line.number}", list(line.cells)
+        if cells == header:
+            continue
+        if len(cells) != len(names) + 1:
+            raise InputError(f"{place} has {len(cells) - 1} values for {len(names)} attributes.")
+        image = cells.pop(column)
+        try:
+            values = bytes([_VALUES[cell.lower()] for cell in cells])
+        except KeyError as error:
+            raise InputError(f"{place} has the value {error}. Write 1 for present, and -1 or 0 for absent.") from None
+        if rows.setdefault(image, values) != values:
+            raise InputError(f"{place} gives {image} other values than an earlier line.")
+    return tuple(names), rows
+
+
+def _splits(folder: Path, images: list[str]) -> tuple[list[str], list[str]]:
+    table = find_table(folder, "list_eval_partition")
+    if table is None:
+        return held_out(images)
+    parts = {line.cells[0]: line.cells[-1] for line in map(_words, read_lines(table))}
+    train, test = (shuffled([image for image in images if parts.get(image) == part]) for part in "02")
+    if not train or not test:
+        raise InputError(
+            f"{table} gives {len(train)} of the images the split 0 (train) and {len(test)} the split 2 (test)."
+        )
+    return train, test
+
+
+def read_attribute_folder(table: Path, reading: Reading) -> Dataset:
+    folder = table.parent.parent if table.parent.name == "Anno" else table.parent
+    names, rows = read_attribute_table(table)
+    known = Names("attribute", names)
+    kept = tuple(dict.fromkeys(map(known.require, reading.attributes))) or names
+    # The aligned faces come last, and so win over the raw photographs of the same names.
+    files = {path.name: path for path in sorted(images_in(folder), key=lambda path: "align" in path.parent.name)}
+
+    def decoded(images: list[str], most: int | None) -> Images:
+        images = images[: most and most * IMAGES_AN_ATTRIBUTE * len(kept)]
+        if missing := [image for image in images if image not in files]:
+            raise InputError(f"{table} lists {min(missing)}, which is nowhere under {folder}.")
+        labels = np.frombuffer(b"".join(rows[image] for image in images), np.uint8).reshape(len(images), len(names))
+        columns = torch.from_numpy(labels[:, [names.index(name) for name in kept]]).long()
+        return Images(read_squares([files[image] for image in images], reading.side), columns, kept)
+
+    train, test = _splits(folder, list(rows))
+    name = folder.resolve().name
+    return Dataset(f"./{name}", name, decoded(train, reading.train_images), decoded(test, reading.test_images))

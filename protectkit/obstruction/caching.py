@@ -1,0 +1,37 @@
+"""Running a frozen network over the images of a split once."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from protectkit.engine.device import fast_precision
+from protectkit.engine.memo import Memo, fingerprints
+from protectkit.interfaces.images import Images, to_float
+from protectkit.interfaces.progress import Progress, silent
+
+Network = Callable[[Tensor], Tensor]
+
+
+def _batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
+    return pixels.split(100 if device.type == "cpu" else 500)
+
+
+@torch.no_grad()
+def outputs(network: Network, pixels: Tensor, device: torch.device) -> Tensor:
+    return torch.cat([network(to_float(batch.to(device))) for batch in _batches(pixels, device)])
+
+
+@torch.no_grad()
+def stem_outputs(stem: Network, images: Images, device: torch.device, progress: Progress = silent) -> Tensor:
+    with fast_precision(device):
+        batches = progress(_batches(images.pixels, device), "Running the frozen blocks")
+        return torch.cat([stem(to_float(batch.to(device))) for batch in batches])
+
+
+def remembered(network: Network, parts: Sequence[Images], device: torch.device, values: Tensor | None = None) -> Memo:
+    """`network`, with its outputs for `parts` at hand. They are computed now unless they are given."""
+    keys = torch.cat([outputs(fingerprints, part.pixels, device) for part in parts])
+    if values is None:
+        values = torch.cat([outputs(network, part.pixels, device) for part in parts])
+    return Memo(network, keys, values)
