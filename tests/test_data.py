@@ -42,7 +42,8 @@ def both(prefix, change):
 )
 def test_other_ways_to_save_the_same_data_read_the_same(arrays, tmp_path, resave):
     np.savez_compressed(tmp_path / "other.npz", **resave(arrays))
-    assert [part.digest for part in read_npz(tmp_path / "other.npz")] == [part.digest for part in from_arrays(**arrays)]
+    read = read_npz(tmp_path / "other.npz")
+    assert [read.train.digest, read.test.digest] == [part.digest for part in from_arrays(**arrays)]
 
 
 def test_grey_images_become_colour(arrays):

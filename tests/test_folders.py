@@ -84,7 +84,7 @@ def test_superclasses_as_people_save_them(separator, top, spelling, swapped, enc
 
 def test_a_misspelt_class_is_never_skipped_as_a_header(tmp_path):
     (tmp_path / "groups.csv").write_text("catt,pets\ndog,pets\n")
-    with pytest.raises(InputError, match="line 1: Unknown class 'catt'. Did you mean 'cat'"):
+    with pytest.raises(InputError, match=r"line 1: Unknown class 'catt'\. Did you mean 'cat'"):
         read_superclasses(tmp_path / "groups.csv", CLASSES)
     (tmp_path / "groups.json").write_text(json.dumps(GROUPS))
     assert read_superclasses(tmp_path / "groups.json", CLASSES) == GROUPS

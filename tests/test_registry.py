@@ -78,7 +78,7 @@ def test_an_installed_plugin_loads(install):
 
 def test_registering_again_replaces_but_a_taken_name_is_refused():
     def define(label, base=protectkit.Obstructor):
-        return type("Mine", (base,), {"name": label, "obstruct": lambda *_: iter(())})
+        return type("Mine", (base,), {"name": label, "rounds": 1, "obstruct": lambda *_: None})
 
     protectkit.register(define("mine"))
     assert protectkit.register(define("mine")) is registry.load("obstructors", "mine")

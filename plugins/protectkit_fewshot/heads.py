@@ -28,7 +28,10 @@ class _Episodic(FSCLearner[OptionsT]):
     frozen = True
 
     def meta_train(self, backbone: Backbone, episodes: Iterable[Episode]) -> None:
-        losses = (episode.query.loss(self.adapt(backbone, episode.support)) for episode in episodes)
+        losses = (
+            task.query.loss(self.adapt(backbone.primed(task.support.images, task.query.images), task.support))
+            for task in episodes
+        )
         minimise(losses, [adamw(backbone.parameters(), self.options.learning_rate)])
 
 

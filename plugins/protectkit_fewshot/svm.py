@@ -6,7 +6,7 @@ Its dual over a (samples, classes) matrix a is: minimise tr(aᵀKa)/2 - sum(a * 
 import torch
 from torch import Tensor
 
-_MOST_STEPS, _CENTRING, _TOLERANCE = 50, 0.05, 1e-7
+_MOST_STEPS, _CENTRING, _TOLERANCE, _ROUNDING = 50, 0.05, 1e-7, 1e-11
 
 
 class _NewtonSystem:
@@ -17,7 +17,8 @@ class _NewtonSystem:
     """
 
     def __init__(self, kernel: Tensor, barrier: Tensor) -> None:
-        self.inverses = torch.linalg.inv(kernel + barrier.diag_embed())
+        least = _ROUNDING * kernel.diagonal().max()  # A smaller barrier would be lost in the sum.
+        self.inverses = torch.linalg.inv(kernel + (barrier + least).diag_embed())
         self.coupling = self.inverses.sum(0)
 
     def solve(self, right: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Literal, TypeVar
 
 import torch
@@ -18,15 +17,15 @@ from protectkit_lto.unadapted import unadapted
 
 
 class AscentOptions(Options):
-    rounds: PositiveInt = 3
+    rounds: PositiveInt = 4
     """The most rounds. The weights are measured after each."""
-    steps: PositiveInt = 60
+    steps: PositiveInt = 200
     """Outer steps a round."""
     tasks: PositiveInt = 1
     """Tasks a step."""
     update: Literal["bounded", "paper"] = "bounded"
     """`paper` is θ + η·(clip(g_R, ±1) − g_O). `bounded` uses Adam, `ceiling` and `retain`, and costs others less."""
-    learning_rate: PositiveFloat = 1e-2
+    learning_rate: PositiveFloat = 4e-3
     """η. Under `bounded` it is each round's peak, as a share of the median weight's size."""
     ceiling: float = Field(3, ge=1)
     """An image is left alone once its loss is this many times that of guessing."""
@@ -51,6 +50,7 @@ class _Ascent(Obstructor[OptionsT]):
     keeps_others = True
     presets = {
         "smoke": {"rounds": 1, "steps": 3},
+        "quick/clip": {"rounds": 2, "steps": 25, "learning_rate": 6e-3, "ceiling": 6},
         "paper": {"update": "paper", "learning_rate": 1e-4, "rounds": 40, "steps": 10, "tasks": 8},
     }
 
@@ -108,8 +108,12 @@ class LearningToObstruct(_Ascent[LtoOptions]):
 
     def predictors(self, backbone: Backbone, job: Job, task: Episode) -> Iterator[Predictor]:
         for learner in job.learners:
-            with nullcontext() if learner.frozen else backbone.restored():
-                yield learner.scaled(time=self.options.inner_share).adapt(backbone, task.support)
+            adapt = learner.scaled(time=self.options.inner_share).adapt
+            if learner.frozen:
+                yield adapt(backbone.primed(task.support.images, task.query.images), task.support)
+            else:
+                with backbone.restored():
+                    yield adapt(backbone, task.support)
 
 
 class NoF(_Ascent[AscentOptions]):
@@ -128,3 +132,5 @@ class OnlyR(NoF):
 
     name = "only-r"
     keeps_others = False
+    # Nothing holds it back, so it spends the budget in far fewer steps.
+    presets = {**NoF.presets, "quick": {"rounds": 8, "steps": 20}, "quick/clip": {"steps": 3}}

@@ -14,11 +14,11 @@ from protectkit_lto.unadapted import unadapted
 
 
 class DampeningOptions(Options):
-    alpha: PositiveFloat = 40
+    alpha: PositiveFloat = 20
     """α in the first round: a weight is dampened if it matters this many times more to the restricted classes."""
     alpha_ratio: float = Field(0.5, gt=0, lt=1)
     """What each round multiplies α by."""
-    rounds: PositiveInt = 6
+    rounds: PositiveInt = 5
     """How many values of α to sweep."""
     strength: PositiveFloat = 1
     """λ. A lower one dampens more."""

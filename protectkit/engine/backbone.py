@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from protectkit.engine.device import fast_precision
+from protectkit.engine.memo import Memo, fingerprints
 from protectkit.engine.text import TextEncoder
 
 Weights = dict[str, Tensor]
@@ -31,6 +32,11 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         with fast_precision(images.device):
             return self.tail(self.stem(images)).flatten(1).float()
+
+    def primed(self, *images: Tensor) -> "Backbone":
+        """For a frozen learner: the features of `images` from one pass, with gradients. Small passes cost more."""
+        joined = torch.cat(images)
+        return Backbone(Memo(self, fingerprints(joined), self(joined)), nn.Identity(), self.text)
 
     def weights(self) -> Weights:
         """A copy of all that may change."""

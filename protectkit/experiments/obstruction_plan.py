@@ -206,7 +206,7 @@ def make_plan(request: Request, store: Store, cache: Path, progress: Progress) -
         split=split,
         pretrained=pretrained,
         protocols=protocols,
-        obstructors=[choices.build("obstructors", name, data.name) for name in obstructors],
+        obstructors=[choices.build("obstructors", name, protocol.name) for name in obstructors],
         learners=built,
         studies=[study for study in studies if study != "one-shot" or protocol is Classical],
         backbone_options=backbone_options,

@@ -13,7 +13,7 @@ class Method(Generic[OptionsT]):
     """Raise it when the same options give other results, so that cached cells are computed again."""
     options_class: ClassVar[type[Options]] = Options
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Option values by preset, or by `preset/dataset`. The options' own defaults serve `quick`."""
+    """Option values by preset, or by `preset/dataset`; an obstructor's by `preset/protocol`. Defaults serve `quick`."""
 
     def __init__(self, options: OptionsT | None = None) -> None:
         self.options: OptionsT = options or self.options_class()  # type: ignore[assignment]

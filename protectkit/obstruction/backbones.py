@@ -50,11 +50,11 @@ def _clip(name: str, model: Any, config: dict[str, Any] | None, tokenize: Any) -
 def _timm(name: str, model: Any, size: int | None) -> Pretrained:
     import timm
 
-    settings = timm.data.config.resolve_model_data_config(model)
     if size:
         if hasattr(model, "set_input_size"):
             model.set_input_size(img_size=(size, size))
-        settings["input_size"] = (3, size, size)
+        model.pretrained_cfg = model.pretrained_cfg | {"input_size": (3, size, size)}
+    settings = timm.data.config.resolve_model_data_config(model)
     transform = (settings[key] for key in ("mean", "std", "interpolation", "crop_pct"))
     preprocessing = Preprocessing(settings["input_size"][1:], *transform, squash=settings["crop_mode"] == "squash")  # type: ignore[misc]
 
