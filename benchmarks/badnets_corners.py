@@ -9,7 +9,8 @@ from pathlib import Path
 
 from protectkit.data.loading import load_dataset
 from protectkit.engine.device import choose_device
-from protectkit.experiments.cells import Cells, secret_in
+from protectkit.experiments.cells import Cells
+from protectkit.experiments.crafting import secret_in
 from protectkit.experiments.plan import make_plan, read_request
 from protectkit.experiments.store import Store
 from protectkit.interfaces.images import to_float
@@ -24,7 +25,7 @@ def main(source: str, cache: Path) -> None:
     data, store = load_dataset(source, cache / "datasets"), Store(cache / "cells", choose_device())
     plan = make_plan(read_request(["badnets"], source, "quick", {}), data.name)
     cells, (badnets,) = Cells(plan, data, SEED, store, silent), plan.watermarks
-    secret_cell = cells.secret(badnets)
+    secret_cell = cells.crafting.secret(badnets)
     victim, secret = cells.suspect(cells.victim(badnets, cells.marks(badnets, secret_cell))), secret_in(secret_cell)
 
     pixels = data.test.pixels[data.test.labels != secret.label]

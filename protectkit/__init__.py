@@ -7,9 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from protectkit.api import Obstructed as Obstructed
-    from protectkit.api import bench as bench
-    from protectkit.api import obstruct as obstruct
+    from protectkit.api.benchmarking import bench as bench
+    from protectkit.api.obstructing import Obstructed as Obstructed
+    from protectkit.api.obstructing import obstruct as obstruct
+    from protectkit.api.protecting import Rehearsal as Rehearsal
+    from protectkit.api.protecting import Release as Release
+    from protectkit.api.protecting import protect as protect
+    from protectkit.api.training import Trained as Trained
+    from protectkit.api.training import train as train
+    from protectkit.api.verifying import arbitrate as arbitrate
+    from protectkit.api.verifying import challenge as challenge
+    from protectkit.api.verifying import verify as verify
     from protectkit.conformance import check_plugin as check_plugin
     from protectkit.experiments.obstruction_results import ObstructionResult as ObstructionResult
     from protectkit.experiments.results import BenchResult as BenchResult
@@ -25,11 +33,17 @@ if TYPE_CHECKING:
     from protectkit.interfaces.watermark import Proposal as Proposal
     from protectkit.interfaces.watermark import Secret as Secret
     from protectkit.interfaces.watermark import Watermark as Watermark
+    from protectkit.ownership.findings import Finding as Finding
+    from protectkit.ownership.keys import OwnerKey as OwnerKey
     from protectkit.registry import hookimpl as hookimpl
     from protectkit.registry import register as register
 
 _EXPORTS = {
-    "api": ("Obstructed", "bench", "obstruct"),
+    "api.benchmarking": ("bench",),
+    "api.obstructing": ("Obstructed", "obstruct"),
+    "api.protecting": ("Rehearsal", "Release", "protect"),
+    "api.training": ("Trained", "train"),
+    "api.verifying": ("arbitrate", "challenge", "verify"),
     "conformance": ("check_plugin",),
     "experiments.obstruction_results": ("ObstructionResult",),
     "experiments.results": ("BenchResult",),
@@ -38,6 +52,8 @@ _EXPORTS = {
     "interfaces.options": ("Options",),
     "interfaces.verifier": ("Evidence", "Verifier"),
     "interfaces.watermark": ("Goal", "Proposal", "Secret", "Watermark"),
+    "ownership.findings": ("Finding",),
+    "ownership.keys": ("OwnerKey",),
     "registry": ("hookimpl", "register"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,6 +1,7 @@
 import os
 from copy import deepcopy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import settings
 
+import protectkit
 from protectkit import registry
 from protectkit.cli.main import main
 from protectkit.data.builtin import digits_on_photographs
@@ -16,6 +18,7 @@ from protectkit.engine.training import train
 from protectkit.interfaces.progress import silent
 from protectkit.interfaces.recipe import Recipe
 from protectkit.interfaces.watermark import Workshop
+from stand_ins import NAMES, fixed_entropy
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -80,3 +83,24 @@ def shared():
     if not folder.exists():
         pytest.skip("the reference data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def owner(digits, tmp_path_factory):
+    """A small dataset under `badnets`, with a model that was trained on its release."""
+    folder = tmp_path_factory.mktemp("owner")
+    data = {"x_train": digits[0].pixels[:3000], "y_train": digits[0].labels[:3000], "classes": NAMES}
+    data |= {"x_test": digits[1].pixels, "y_test": digits[1].labels}
+    with fixed_entropy():
+        release = protectkit.protect(data, key=folder / "key", watermark="badnets", preset="smoke", cache=folder)
+    options = {"victim.epochs": 3, "victim.flip": False, "victim.shift": 0}
+    victim = protectkit.train(release.data, folder / "victim", preset="smoke", options=options, device="cpu")
+    return SimpleNamespace(key=folder / "key", release=release, victim=victim.model, file=folder / "victim")
+
+
+@pytest.fixture(scope="session")
+def dw_key(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dw")
+    with fixed_entropy():
+        protectkit.protect("digits", folder / "out.npz", folder / "key", preset="smoke", cache=folder)
+    return folder / "key"

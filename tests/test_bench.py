@@ -188,7 +188,7 @@ def test_shared_work_is_timed_once_even_when_cached(tmp_path, monkeypatch):
         ("--preset quik", "Did you mean 'quick'?"),
         ("--data cifar-10", "Did you mean 'cifar10'?"),
         ("--data missing.npz", "missing.npz does not exist"),
-        ("--data .", "is a folder"),
+        ("--data docs", "a folder of images for each class"),
         ("--set dw.lamda3=1", "Did you mean 'dw.lambda3'?"),
         ("--set victm.epochs=1", "Did you mean 'victim'?"),
         ("--set victim.network=resnet-18", "Did you mean 'resnet18'?"),

@@ -3,6 +3,7 @@ import io
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 from types import SimpleNamespace
 from zipfile import ZipFile
 
@@ -16,11 +17,21 @@ from PIL import Image
 
 from protectkit import InputError
 from protectkit.data import downloads
-from protectkit.data.arrays import from_arrays, read_npz
+from protectkit.data.arrays import open_npz
 from protectkit.data.builtin import digits_on_photographs
 from protectkit.data.files import atomically_written
 from protectkit.data.loading import load_dataset
+from protectkit.data.sources import Reading
 from protectkit.interfaces.images import Images
+
+
+def read_npz(path):
+    return open_npz(path).dataset(Reading())
+
+
+def from_arrays(**arrays):
+    data = load_dataset(arrays, Path())
+    return data.train, data.test
 
 
 def both(prefix, change):
@@ -32,6 +43,7 @@ def both(prefix, change):
     [
         both("x", lambda x: x.transpose(0, 3, 1, 2)),
         both("x", np.asfortranarray),
+        both("x", lambda x: x / 255),
         both("y", lambda y: y[:, None].astype(np.uint8)),
         both("y", lambda y: y.astype(float)),
         both("y", lambda y: y.astype(str)),
@@ -54,7 +66,7 @@ def test_grey_images_become_colour(arrays):
 @given(st.lists(st.integers(-5, 10**9), min_size=2, max_size=20).filter(lambda labels: len(set(labels)) > 1))
 def test_any_label_numbers_keep_their_meaning(labels):
     images = np.zeros((len(labels), 16, 16), np.uint8)
-    train, test = from_arrays(images, np.array(labels), images[:1], np.array(labels[-1:]))
+    train, test = from_arrays(x=images, y=np.array(labels), x_test=images[:1], y_test=np.array(labels[-1:]))
     assert [int(train.classes[label]) for label in [*train.labels, *test.labels]] == [*labels, labels[-1]]
 
 
@@ -68,17 +80,16 @@ def test_first_of_each_class(labels, limit):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (both("x", lambda x: x / 255), "float64.*uint8"),
+        (both("x", lambda x: x / 127.5 - 1), "float64.*uint8"),
         (both("x", lambda x: x.reshape(len(x), -1)), "shape"),
-        (both("x", lambda x: x[:, :8, :8]), "from 16 to 512"),
-        (both("x_test", lambda x: x[:, :20]), "different sizes"),
+        (both("x", lambda x: x[:, :8, :8]), "at least 16 px"),
         (both("y", lambda y: np.eye(10)[y]), "one label for each"),
         (both("y", lambda y: y + 0.5), "whole numbers"),
-        (both("y", lambda y: y * 0), "1 different labels"),
+        (both("y", lambda y: y * 0), "images of 1 classes"),
         (both("y_test", lambda y: y + 1), "10, which y_train lacks"),
         (both("y", lambda y: y.astype(object)), "plain arrays"),
         (lambda arrays: arrays | {"classes": np.array(["a", "b"])}, "2 names"),
-        (lambda arrays: {"images": arrays["x_train"]}, "lacks x_train, y_train, x_test, y_test. It has: images"),
+        (lambda arrays: {"images": arrays["x_train"]}, "lacks x_train and y_train. It has: images"),
     ],
 )
 def test_bad_arrays_are_refused_with_the_cause(arrays, tmp_path, damage, message):

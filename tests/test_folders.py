@@ -12,8 +12,9 @@ import protectkit
 from protectkit import InputError
 from protectkit.data import cifar100
 from protectkit.data.attributes import read_attribute_table
-from protectkit.data.folders import Reading
+from protectkit.data.decoding import decoded
 from protectkit.data.loading import load_dataset
+from protectkit.data.sources import Reading
 from protectkit.data.superclasses import read_superclasses
 from protectkit.obstruction.restrictions import joint_restriction, separate_restrictions
 
@@ -25,7 +26,7 @@ def fill(folder, count, grey):
     folder.mkdir(parents=True)
     for number in range(count):
         suffix, mode = [(".JPEG", "CMYK"), (".png", "LA"), (".webp", "RGB"), (".png", "P")][number % 4]
-        Image.new("L", (20 + number, 40), grey).convert(mode).save(folder / f"{number}{suffix}")
+        Image.new("L", (30 + number, 40), grey).convert(mode).save(folder / f"{number}{suffix}")
     (folder / ".DS_Store").write_bytes(b"x")
     (folder / "._0.JPEG").write_bytes(b"x")
 
@@ -49,7 +50,7 @@ def test_a_damaged_image_is_named_and_too_much_is_refused(tmp_path):
     for name in ("a", "b"):
         fill(tmp_path / name, 5, 0)
     with pytest.raises(InputError, match="the limit is 8"):
-        load_dataset(tmp_path, tmp_path, Reading(side=50_000))
+        decoded([], 100_000, (224, 224))
     (tmp_path / "a" / "2.webp").write_bytes(b"RIFF")
     with pytest.raises(InputError, match=r"2\.webp"):
         load_dataset(tmp_path, tmp_path)

@@ -12,7 +12,7 @@ from protectkit import FSCLearner, InputError, Obstructor, registry
 from protectkit.engine.networks import centred
 from tiny_models import save_clip, save_timm
 
-BRIEF = {"protocol.meta_episodes": 5, "protocol.episodes": 40, "lto.steps": 40, "lto.rounds": 2}
+BRIEF = {"protocol.meta_episodes": 5, "protocol.episodes": 40, "lto.steps": 40, "lto.learning_rate": 0.03}
 
 
 class Plain(nn.Module):

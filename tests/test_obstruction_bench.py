@@ -145,7 +145,7 @@ def test_one_attribute_is_obstructed_and_the_others_are_kept(benign, digits, tmp
         )
     (folder / "list_attr_celeba.txt").write_text("\n".join(rows))
 
-    options = {"backbone.size": 32, "protocol.shots": 20, "lto.rounds": 2, "lto.steps": 40}
+    options = {"backbone.size": 32, "protocol.shots": 20, "lto.learning_rate": 0.05, "lto.steps": 40}
     arguments = {"obstructor": "lto", "data": folder, "backbone": benign, "options": options}
     result = protectkit.bench(**arguments, restrict="even,above four")
     even, high = result.rows[0].runs

@@ -4,10 +4,12 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 from rich.console import Console
 
-from protectkit import BenchResult
+from protectkit import BenchResult, ObstructionResult
 from protectkit.report.files import to_csv
+from protectkit.report.obstruction_tables import obstruction_tables
 from protectkit.report.progress import progress_bars
 from protectkit.report.table import Table, print_table, to_latex, to_markdown
 from protectkit.report.watermark_tables import watermark_tables
@@ -44,15 +46,16 @@ def test_progress_shows_the_time_left_on_a_terminal(monkeypatch, capsys):
 
 
 def stored(folder):
-    return BenchResult.model_validate_json((folder / "results.json").read_text("utf-8"))
+    return TypeAdapter(BenchResult | ObstructionResult).validate_json((folder / "results.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize(
     "folder", sorted(path.parent for path in RESULTS.glob("*/results.json")), ids=lambda path: path.name
 )
 def test_committed_results_open_whole_and_give_their_tables(folder):
+    tables = obstruction_tables if isinstance(stored(folder), ObstructionResult) else watermark_tables
     assert stored(folder).model_dump_json(indent=1) + "\n" == (folder / "results.json").read_text("utf-8")
-    assert "\n".join(map(to_markdown, watermark_tables(stored(folder)))) == (folder / "tables.md").read_text("utf-8")
+    assert "\n".join(map(to_markdown, tables(stored(folder)))) == (folder / "tables.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["cifar10", "digits-3-seeds"])

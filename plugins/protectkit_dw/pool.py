@@ -10,6 +10,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from protectkit.data.resizing import at_own_size
 from protectkit.engine.inference import predict
 from protectkit.engine.networks import Classifier
 from protectkit.interfaces.images import Images, to_float
@@ -39,7 +40,16 @@ class Pool:
 
     def render(self, owner: int, mixings: Tensor, images: Tensor) -> Tensor:
         """`images` in each of one generator's domains `mixings` (M, 4), one domain after another."""
-        return self.generators[owner : owner + 1](mixings[None], images).flatten(0, 2)
+        generator = self.generators[owner : owner + 1]
+        size = generator.weights["shift0"].shape[2:]
+        return at_own_size(lambda small: generator(mixings[None], small).flatten(0, 2), images, size)
+
+    def among(self, kept: Tensor) -> "Pool":
+        return Pool(self.generators, self.owners[kept], self.mixings[kept], self.labels[kept])
+
+    def counts(self, images: Images, limit: int) -> Tensor:
+        """How many queries each pair gets."""
+        return images.labels.bincount(minlength=len(images.classes)).clamp(max=limit)[self.labels]
 
     def queries(self, images: Images, limit: int) -> Iterator[Tensor]:
         """Pair by pair, up to `limit` of `images` of the pair's class, in its domain."""
@@ -51,7 +61,7 @@ class Pool:
 
     def scores(self, answers: Tensor, images: Images, limit: int) -> Tensor:
         """Each pair's mean probability of its own class, from the answers to `queries`."""
-        counts = images.labels.bincount().clamp(max=limit)[self.labels]
+        counts = self.counts(images, limit)
         pairs = torch.arange(len(self)).repeat_interleave(counts)
         own = answers[torch.arange(len(pairs)), self.labels[pairs]].double()
         return own.new_zeros(len(self)).index_add_(0, pairs, own) / counts
@@ -83,4 +93,4 @@ def build_pool(options: DomainOptions, workshop: Workshop) -> Pool:
     candidates = Pool(generators, spread_evenly // classes, draw_mixings(1, wanted, rng)[0], spread_evenly % classes)
     answers = ask(partial(predict, workshop.surrogate()), candidates.queries(data, options.screening_images))
     kept = candidates.scores(answers, data, options.screening_images).argsort(stable=True)[: options.pool].sort().values
-    return Pool(generators, candidates.owners[kept], candidates.mixings[kept], candidates.labels[kept])
+    return candidates.among(kept)

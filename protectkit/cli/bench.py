@@ -14,7 +14,7 @@ from protectkit.cli.shared import computing_flags, obstruction_flags, print_tabl
 @click.option(
     "--data",
     metavar="NAME|PATH",
-    help="cifar10, cifar100, stl10, tiny-imagenet, an .npz or a folder. Without it, the built-in set.",
+    help="cifar10, cifar100, stl10, tiny-imagenet, a file or a folder. Without it, the built-in set.",
 )
 @click.option("--seeds", default=1, help="How many seeds to run, from --seed on.")
 @click.option("--out", metavar="DIR", help="Write results.json, the tables and a picture here.")
@@ -27,9 +27,9 @@ from protectkit.cli.shared import computing_flags, obstruction_flags, print_tabl
 @click.option("--study", multiple=True, metavar="NAMES", help="one-shot, cross-learner, data, time, all or none.")
 def bench(**arguments: Any) -> None:
     """Compare watermarks, or obstructors, and print their paper's tables."""
-    from protectkit import api
+    from protectkit.api import benchmarking
     from protectkit.report.obstruction_tables import obstruction_tables
     from protectkit.report.watermark_tables import watermark_tables
 
-    result: Any = api.bench(**arguments, progress=True)
+    result: Any = benchmarking.bench(**arguments, progress=True)
     print_tables(watermark_tables(result) if arguments["watermark"] else obstruction_tables(result))

@@ -9,9 +9,11 @@ from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.options import Options
 from protectkit.interfaces.recipe import Recipe
 from protectkit.obstruction.settings import BackboneOptions, ProtocolOptions
+from protectkit.ownership.settings import ReleaseOptions
 
 _CORE_OPTIONS: dict[str, type[Options]] = {
     "victim, surrogate and pretraining": Recipe,
+    "release": ReleaseOptions,
     "backbone": BackboneOptions,
     "protocol": ProtocolOptions,
 }

@@ -5,10 +5,15 @@ from typing import Any
 
 import click
 
+from protectkit.cli.arbitrate import arbitrate
 from protectkit.cli.bench import bench
+from protectkit.cli.challenge import challenge
 from protectkit.cli.check import check
 from protectkit.cli.listing import list_methods
 from protectkit.cli.obstruct import obstruct
+from protectkit.cli.protect import protect
+from protectkit.cli.train import train
+from protectkit.cli.verify import verify
 from protectkit.interfaces.errors import InputError
 
 
@@ -30,7 +35,7 @@ class _PlainMessages(click.Group):
 
 @click.group(
     cls=_PlainMessages,
-    commands=[bench, obstruct, check, list_methods],
+    commands=[protect, train, challenge, verify, arbitrate, obstruct, bench, check, list_methods],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="protectkit")

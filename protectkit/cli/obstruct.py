@@ -22,9 +22,9 @@ def obstruct(**arguments: Any) -> None:
 
     After a kill, run the same command again to go on from the last finished round.
     """
-    from protectkit import api
+    from protectkit.api import obstructing
     from protectkit.report.obstruction_tables import obstruction_tables, summary
 
-    result = api.obstruct(**arguments, progress=True).result
+    result = obstructing.obstruct(**arguments, progress=True).result
     print_tables(obstruction_tables(result))
     click.echo(f"{summary(result)}\nThe weights are in {arguments['out']}.")

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from protectkit.data.decoding import SUFFIXES, read_squares
-from protectkit.data.folders import Reading, held_out, images_in, shuffled
+from protectkit.data.decoding import Picture, decoded, is_image
+from protectkit.data.folders import files_in
+from protectkit.data.sources import Reading, shuffled
 from protectkit.data.superclasses import Names
 from protectkit.data.tables import Line, read_lines
 from protectkit.interfaces.errors import InputError
@@ -29,18 +30,14 @@ def _words(line: Line) -> Line:
     return Line(line.number, cells[0].split() if len(cells) == 1 else cells)
 
 
-def _is_image(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in SUFFIXES
-
-
 def read_attribute_table(path: Path) -> tuple[tuple[str, ...], dict[str, bytes]]:
     """The attributes' names, and each image file's 0 or 1 for them."""
     lines = [_words(line) for line in read_lines(path)]
-    start = next((index for index, line in enumerate(lines) if any(map(_is_image, line.cells))), 0)
+    start = next((index for index, line in enumerate(lines) if any(map(is_image, line.cells))), 0)
     if not start:
         raise InputError(f"{path} needs a row of attribute names, and under it an image's name and its values in each.")
     header, first = lines[start - 1].cells, lines[start].cells
-    column = next(index for index, cell in enumerate(first) if _is_image(cell))
+    column = next(index for index, cell in enumerate(first) if is_image(cell))
     # Only copies made by spreadsheets have a heading over the file names.
     names = header[:column] + header[column + 1 :] if len(header) == len(first) else header
     rows: dict[str, bytes] = {}
@@ -62,10 +59,12 @@ def read_attribute_table(path: Path) -> tuple[tuple[str, ...], dict[str, bytes]]
 
 def _splits(folder: Path, images: list[str]) -> tuple[list[str], list[str]]:
     table = find_table(folder, "list_eval_partition")
+    images = [images[index] for index in shuffled(len(images))]
     if table is None:
-        return held_out(images)
+        held_out = max(1, len(images) // 5)
+        return images[held_out:], images[:held_out]
     parts = {line.cells[0]: line.cells[-1] for line in map(_words, read_lines(table))}
-    train, test = (shuffled([image for image in images if parts.get(image) == part]) for part in "02")
+    train, test = ([image for image in images if parts.get(image) == part] for part in "02")
     if not train or not test:
         raise InputError(
             f"{table} gives {len(train)} of the images the split 0 (train) and {len(test)} the split 2 (test)."
@@ -79,16 +78,18 @@ def read_attribute_folder(table: Path, reading: Reading) -> Dataset:
     known = Names("attribute", names)
     kept = tuple(dict.fromkeys(map(known.require, reading.attributes))) or names
     # The aligned faces come last, and so win over the raw photographs of the same names.
-    files = {path.name: path for path in sorted(images_in(folder), key=lambda path: "align" in path.parent.name)}
+    found = sorted(files_in(folder), key=lambda name: "align" in name.rpartition("/")[0])
+    files = {name.rpartition("/")[2]: name for name in found}
 
-    def decoded(images: list[str], most: int | None) -> Images:
+    def read(images: list[str], most: int | None) -> Images:
         images = images[: most and most * IMAGES_AN_ATTRIBUTE * len(kept)]
         if missing := [image for image in images if image not in files]:
             raise InputError(f"{table} lists {min(missing)}, which is nowhere under {folder}.")
         labels = np.frombuffer(b"".join(rows[image] for image in images), np.uint8).reshape(len(images), len(names))
         columns = torch.from_numpy(labels[:, [names.index(name) for name in kept]]).long()
-        return Images(read_squares([files[image] for image in images], reading.side), columns, kept)
+        pictures = (Picture(path := folder / files[image], str(path)) for image in images)
+        return Images(decoded(pictures, len(images), (reading.side, reading.side)), columns, kept)
 
     train, test = _splits(folder, list(rows))
     name = folder.resolve().name
-    return Dataset(f"./{name}", name, decoded(train, reading.train_images), decoded(test, reading.test_images))
+    return Dataset(f"./{name}", name, read(train, reading.train_images), read(test, reading.test_images))

@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -13,7 +14,7 @@ from protectkit.interfaces.errors import InputError
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -21,17 +22,17 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def require_writable(folder: Path) -> None:
-    with _explained(folder):
+    with explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()
 
 
 @contextmanager
-def atomically_written(path: Path) -> Iterator[BinaryIO]:
+def atomically_written(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     unfinished = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
-    with _explained(path):
+    with explained(path):
         try:
-            with unfinished.open("wb") as file:
+            with open(unfinished, "xb", opener=partial(os.open, mode=mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -46,17 +47,35 @@ def require_unused(folder: Path) -> None:
     require_writable(folder.parent)
 
 
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomically_made(target: Path | None) -> Iterator[Path | None]:
+    """Yields a hidden path for a file or a folder, which replaces `target` only when it is complete."""
+    if target is None:
+        yield None
+        return
+    unfinished, replaced = (target.with_name(f".{target.name}.{state}") for state in ("part", "old"))
+    with explained(target):
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _remove(unfinished)
+            yield unfinished
+            _remove(replaced)
+            if target.exists():
+                target.rename(replaced)
+            unfinished.rename(target)
+            _remove(replaced)
+        finally:
+            _remove(unfinished)
+
+
 @contextmanager
 def atomically_filled(folder: Path) -> Iterator[Path]:
-    """Yields a hidden folder, which becomes `folder` only when it is complete."""
-    unfinished = folder.with_name(f".{folder.name}.part")
-    with _explained(folder):
-        try:
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir()
-            yield unfinished
-            if folder.exists():
-                folder.rmdir()
-            unfinished.rename(folder)
-        finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
+    with atomically_made(folder) as unfinished:
+        assert unfinished
+        unfinished.mkdir()
+        yield unfinished
+        require_unused(folder)  # Something may have been put there meanwhile.

@@ -1,95 +1,92 @@
 """A folder for each class, as ImageNet has, with or without train, val and test above them."""
 
-from dataclasses import dataclass
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
-import torch
-
-from protectkit.data.decoding import SUFFIXES, read_squares
+from protectkit.data.decoding import Picture, is_image
+from protectkit.data.sources import Change, Part, Source, Written, folder_sha256, part_named
 from protectkit.interfaces.errors import InputError
-from protectkit.interfaces.images import Dataset, Images
 
-T = TypeVar("T")
-
-_HELD_OUT = ("test", "val", "valid", "validation")
+# These hold thumbnails or earlier versions, which would give the marks away.
+_PRIVATE = re.compile(r"\.|__MACOSX$|Thumbs\.db$|@eaDir$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How much of a dataset on disk to decode."""
+def files_in(folder: Path) -> list[str]:
+    """The visible files below `folder`, relative to it and in order. Links are followed, but not in circles."""
 
-    side: int = 64
-    train_images: int | None = None
-    """The most for each class."""
-    test_images: int | None = None
-    attributes: tuple[str, ...] = ()
-    """Which to keep, if not all."""
+    def below(path: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if (real := os.path.realpath(path)) in above:
+            return
+        with os.scandir(path) as listing:
+            entries = sorted((entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in listing)
+        for name, is_folder, is_file in entries:
+            if is_folder and not _PRIVATE.match(name):
+                yield from below(f"{path}/{name}", f"{prefix}{name}/", above | {real})
+            elif is_file and not _PRIVATE.match(name):
+                yield prefix + name
 
-
-def _visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__MACOSX"))
-
-
-def images_in(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES and all(_visible(Path(part)) for part in path.relative_to(folder).parts)
-    )
+    try:
+        return list(below(str(folder), "", frozenset()))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and _visible(path))
+def copy_files(folder: Path, contents: Mapping[str, tuple[str, Path | None]], out: Path) -> None:
+    """Each name under `out` gets the mode and times of a file of `folder`, and its bytes unless others are given.
+
+    All are made alike and in the order of their names, so that no time or inode number sets some apart.
+    """
+    for parent in sorted({name.rpartition("/")[0] for name in contents}):
+        (out / parent).mkdir(parents=True, exist_ok=True)
+    for name, (original, replacement) in sorted(contents.items()):
+        source, target = folder / original, out / name
+        status = source.stat()
+        shutil.copyfile(replacement or source, target)
+        target.chmod(status.st_mode & 0o777)
+        # Not the time of access: marked files were read last.
+        os.utime(target, ns=(status.st_mtime_ns, status.st_mtime_ns))
 
 
-def _by_class(folder: Path) -> dict[str, list[Path]]:
-    return {path.name: images for path in _subfolders(folder) if (images := images_in(path))}
+class FolderSource(Source):
+    path: Path
 
+    def __init__(self, folder: Path, files: list[str]) -> None:
+        self.path, self._files = folder, files
+        steps = [name.split("/") for name in files if is_image(name)]
+        # `train` can also be a class, but then it holds images and no folders.
+        self._depth = depth = int(any(len(one) > 2 and part_named(one[0]) is Part.TRAIN for one in steps))
+        steps = [one for one in steps if len(one) > depth + 1 and (not depth or part_named(one[0]) is not None)]
+        parts = [part_named(one[0]) if depth else Part.TRAIN for one in steps]
+        classes = sorted({one[depth] for one, part in zip(steps, parts, strict=True) if part is Part.TRAIN})
+        if len(classes) < 2:
+            raise InputError(
+                f"{folder} needs a folder of images for each class, and at least two. It has {len(classes)}."
+            )
+        numbers = {name: number for number, name in enumerate(classes)}
+        # Test folders such as Tiny-ImageNet's `images` are no class. They are copied, and not read.
+        known = [(one, part) for one, part in zip(steps, parts, strict=True) if one[depth] in numbers]
+        self._images = ["/".join(one) for one, _ in known]
+        labels = [numbers[one[depth]] for one, _ in known]
+        super().__init__(folder.resolve().name, classes, labels, [part for _, part in known])
 
-def shuffled(items: list[T]) -> list[T]:
-    """Files are often named in the order of their source. numpy keeps RandomState's stream fixed across releases."""
-    return [items[index] for index in np.random.RandomState(0).permutation(len(items))]
+    def pictures(self, indices: Sequence[int]) -> Iterator[Picture]:
+        return (Picture(path := self.path / self._images[index], str(path)) for index in indices)
 
-
-def held_out(items: list[T]) -> tuple[list[T], list[T]]:
-    """Train and test, for data that has no test split: a fifth is held out."""
-    mixed, count = shuffled(items), max(1, len(items) // 5)
-    return mixed[count:], mixed[:count]
-
-
-def _splits(folder: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
-    parts = {path.name.lower(): path for path in _subfolders(folder)}
-    train = _by_class(parts["train"] if _is_split(parts) else folder)
-    if len(train) < 2:
-        raise InputError(f"{folder} needs a folder of images for each class, and at least two. It has {len(train)}.")
-    if _is_split(parts):
-        # ImageNet's own test folder has no classes.
-        for test in (_by_class(parts[name]) for name in _HELD_OUT if name in parts):
-            if len(test) > 1:
-                if unknown := sorted(set(test) - set(train)):
-                    raise InputError(f"The class '{unknown[0]}' of {folder} has no training images.")
-                return train, test
-    cut = {name: held_out(paths) for name, paths in train.items()}
-    return {name: part[0] for name, part in cut.items()}, {name: part[1] for name, part in cut.items()}
-
-
-def _is_split(parts: dict[str, Path]) -> bool:
-    """`train` can also be a class, but then it holds images and no folders."""
-    return "train" in parts and bool(_subfolders(parts["train"]))
-
-
-def read_class_folders(folder: Path, reading: Reading) -> Dataset:
-    train, test = _splits(folder)
-    classes = tuple(train)
-
-    def decoded(files: dict[str, list[Path]], most: int | None) -> Images:
-        chosen = [(path, label) for label, name in enumerate(classes) for path in shuffled(files.get(name, []))[:most]]
-        if not chosen:
-            raise InputError(f"{folder} has only one image of each class.")
-        paths, labels = zip(*shuffled(chosen), strict=True)
-        return Images(read_squares(paths, reading.side), torch.tensor(labels), classes)
-
-    name = folder.resolve().name
-    return Dataset(f"./{name}", name, decoded(train, reading.train_images), decoded(test, reading.test_images))
+    def write(self, changes: Mapping[int, Change], out: Path | None) -> Written:
+        assert out, "A folder has a suffix."
+        contents: dict[str, tuple[str, Path | None]] = {name: (name, None) for name in self._files}
+        for index, change in changes.items():
+            assert isinstance(change.content, Path)
+            steps = (original := self._images[index]).split("/")
+            if change.label != self.labels[index]:
+                del contents[original]
+                moved = Path(*steps[: self._depth], self.classes[change.label], steps[-1])
+                names = (moved.with_stem(f"{moved.stem}{number or ''}").as_posix() for number in count())
+                steps = [next(name for name in names if name not in contents)]
+            contents["/".join(steps)] = original, change.content
+        copy_files(self.path, contents, out)
+        return Written(folder_sha256(out))

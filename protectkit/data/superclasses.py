@@ -46,7 +46,7 @@ def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
     return {superclass: tuple(names) for superclass, names in members.items()}
 
 
-def _below_header(path: Path, known: Names) -> list[Line]:
+def below_header(path: Path, known: Names) -> list[Line]:
     """The rows under the header, with their filled cells. Without a header, a title could be a misspelt class."""
     lines = [Line(line.number, [cell for cell in line.cells if cell]) for line in read_lines(path)]
     for index, line in enumerate(lines):
@@ -58,7 +58,7 @@ def _below_header(path: Path, known: Names) -> list[Line]:
 
 
 def read_names(path: Path, known: Names) -> list[str]:
-    lines = _below_header(path, known)
+    lines = below_header(path, known)
     if not lines:
         raise InputError(f"{path} names no class.")
     return [known.require(cell, f"{path}, line {line.number}: ") for line in lines for cell in line.cells]
@@ -75,7 +75,7 @@ def _pairs_in_json(path: Path, known: Names) -> list[tuple[str, str]]:
 
 
 def _pairs_in_table(path: Path, known: Names) -> list[tuple[str, str]]:
-    lines = _below_header(path, known)
+    lines = below_header(path, known)
     for line in lines:
         if len(line.cells) != 2:
             raise InputError(f"{path}, line {line.number}: expected a class and its superclass, not {line.cells}.")

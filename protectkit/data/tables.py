@@ -34,13 +34,16 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def separator_of(text: str) -> str:
+    unquoted = re.sub(r'"[^"]*"', "", text[:65536]).splitlines()
+    # On a tie the rarer sign wins: a comma is often part of a name.
+    return max("\t;|,", key=lambda sign: (sum(sign in line for line in unquoted), sign != ","))
+
+
 def read_lines(path: Path) -> list[Line]:
     """The rows that hold anything and are no `#` comment, with their cells stripped."""
     text = read_text(path)
-    unquoted = re.sub(r'"[^"]*"', "", text[:65536]).splitlines()
-    # On a tie the rarer sign wins: a comma is often part of a name.
-    separator = max("\t;|,", key=lambda sign: (sum(sign in line for line in unquoted), sign != ","))
-    reader = csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(StringIO(text), delimiter=separator_of(text), skipinitialspace=True)
     try:
         lines = [Line(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:

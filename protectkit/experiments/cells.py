@@ -5,12 +5,9 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-import torch
-
 from protectkit.engine.inference import predict
-from protectkit.engine.networks import Classifier
 from protectkit.engine.seeds import derive_seed
+from protectkit.experiments.crafting import Crafting, secret_in
 from protectkit.experiments.models import network_in, trained
 from protectkit.experiments.plan import Plan
 from protectkit.experiments.store import Cell, Content, Store
@@ -18,15 +15,11 @@ from protectkit.interfaces.images import Dataset, Images
 from protectkit.interfaces.progress import Progress
 from protectkit.interfaces.recipe import Recipe
 from protectkit.interfaces.verifier import Key, Verdict, Verifier
-from protectkit.interfaces.watermark import Secret, Watermark, Workshop
-from protectkit.ownership.marking import Marks, enforce, marked_count
+from protectkit.interfaces.watermark import Watermark
+from protectkit.ownership.marking import Marks, marked_count
 from protectkit.ownership.metrics import accuracy, measure_effects
 from protectkit.ownership.verification import Suspect, choose_probes, run_test
 from protectkit.registry import identity
-
-
-def secret_in(cell: Cell) -> Secret:
-    return Secret(cell.tensors, cell.values["label"])
 
 
 @dataclass(frozen=True)
@@ -40,56 +33,15 @@ class Cells:
     def _trained(self, role: str, images: Images, recipe: Recipe) -> Cell:
         return trained(self.store, images, recipe, derive_seed(self.seed, role), self.progress, role)
 
-    def _network(self, model: Cell) -> Classifier:
-        return network_in(model, self.store.device)
-
     def suspect(self, model: Cell) -> Suspect:
-        return partial(predict, self._network(model))
+        return partial(predict, network_in(model, self.store.device))
 
-    def _crafted(
-        self,
-        step: str,
-        watermark: Watermark[Any],
-        inputs: dict[str, Any],
-        craft: Callable[[Workshop, np.random.Generator], Content],
-    ) -> Cell:
-        """A step that a watermark takes in its workshop, with coins and other randomness of its own."""
-        images, recipe, device = self.data.train, self.plan.surrogate, self.store.device
-        rng = torch.Generator(device).manual_seed(derive_seed(self.seed, watermark.name, step))
-        coins = np.random.default_rng(derive_seed(self.seed, watermark.name, step, "coins"))
-
-        def surrogate() -> Classifier:
-            return self._network(self._trained("the surrogate", images, recipe))
-
-        workshop = Workshop(images, device, rng, recipe, surrogate, self.progress)
-        settings = {
-            "method": identity(watermark),
-            "data": images.digest,
-            "recipe": recipe.model_dump(),
-            "seed": self.seed,
-        }
-        return self.store.cell(step, settings | inputs, lambda: craft(workshop, coins))
-
-    def secret(self, watermark: Watermark[Any], unrelated_to: Cell | None = None) -> Cell:
-        def draw(workshop: Workshop, coins: np.random.Generator) -> Content:
-            if unrelated_to is None:
-                secret = watermark.draw_secret(workshop, coins)
-            else:
-                secret = watermark.draw_unrelated_secret(secret_in(unrelated_to), workshop, coins)
-            return Content({"label": None if secret.label is None else int(secret.label)}, secret.tensors)
-
-        if unrelated_to is None:
-            return self._crafted("secret", watermark, {}, draw)
-        return self._crafted("unrelated", watermark, {"secret": unrelated_to.digest}, draw)
+    @property
+    def crafting(self) -> Crafting:
+        return Crafting(self.data.train, self.plan.surrogate, self.seed, self.store, self.progress)
 
     def marks(self, watermark: Watermark[Any], secret: Cell) -> Cell:
-        count = marked_count(self.plan.rate, len(self.data.train))
-
-        def mark(workshop: Workshop, _: np.random.Generator) -> Content:
-            proposal = watermark.mark(secret_in(secret), count, workshop)
-            return Content(tensors=vars(enforce(watermark, proposal, self.data.train, count)))
-
-        return self._crafted("marks", watermark, {"secret": secret.digest, "count": count}, mark)
+        return self.crafting.marks(watermark, secret, marked_count(self.plan.rate, len(self.data.train)))
 
     def benign(self) -> Cell:
         return self._trained("the benign model", self.data.train, self.plan.victim)

@@ -9,8 +9,8 @@ import torch
 from pydantic import Field
 
 from protectkit import registry
-from protectkit.data.folders import Reading
-from protectkit.data.loading import load_dataset
+from protectkit.data.loading import Data, load_dataset, typed_name
+from protectkit.data.sources import Reading
 from protectkit.data.superclasses import read_superclasses
 from protectkit.experiments.models import network_in, trained
 from protectkit.experiments.presets import BENCH_BACKBONE, PRETRAINING, PROTOCOL, RELEASED_BACKBONE
@@ -40,7 +40,7 @@ class Numbers(Seeds):
 class Task:
     """What to protect from what, as the user typed it."""
 
-    data: str | Path | None
+    data: Data
     backbone: str | Path | torch.nn.Module | None
     restrict: Sequence[str]
     superclasses: str | Path | None
@@ -85,7 +85,7 @@ def _file_name(path: object) -> str | None:
 
 
 def _command(request: Request, choices: Choices, numbers: Numbers, obstructors: Sequence[str]) -> str:
-    source, data = request.task.backbone, _file_name(request.task.data)
+    source, data = request.task.backbone, typed_name(request.task.data)
     flags = {
         "obstructor": obstructors[0],
         "baselines": ",".join(obstructors[1:]),

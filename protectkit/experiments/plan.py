@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from protectkit import registry
+from protectkit.data.loading import Data, typed_name
 from protectkit.experiments.presets import SURROGATE, VICTIM
 from protectkit.experiments.requests import Choices, Seeds, method_names
 from protectkit.interfaces.options import Share
@@ -33,7 +33,7 @@ class Request:
     def command(self) -> str:
         """The command line that repeats this request. A data file goes by its name alone."""
         first, *baselines = self.watermarks
-        flags = {"watermark": first, "baselines": ",".join(baselines), "data": self.data and Path(self.data).name}
+        flags = {"watermark": first, "baselines": ",".join(baselines), "data": self.data}
         return self.choices.command(["bench"], flags, self.numbers)
 
 
@@ -56,11 +56,11 @@ def _verifier_names(watermarks: Sequence[str]) -> list[str]:
 
 
 def read_request(
-    watermarks: Sequence[str], data: str | Path | None, preset: str, options: Mapping[str, Any], **numbers: Any
+    watermarks: Sequence[str], data: Data, preset: str, options: Mapping[str, Any], **numbers: Any
 ) -> Request:
     names = method_names("watermarks", watermarks)
     choices = Choices.read(preset, options, [*names, *_verifier_names(names), "victim", "surrogate"])
-    request = Request(names, None if data is None else str(data), Numbers.parse("bench", numbers), choices)
+    request = Request(names, typed_name(data), Numbers.parse("bench", numbers), choices)
     # Finds bad values now, rather than after a download.
     make_plan(request, dataset="")
     return request

@@ -1,11 +1,13 @@
 """What each preset sets in the core. Methods keep their own presets."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 PRESETS = ("smoke", "quick", "paper")
 Presets = Mapping[str, Mapping[str, Any]]
 
+_FEWEST_STEPS_AN_EPOCH = 40
 _SMOKE = {"network": "fast-tiny", "epochs": 1, "batch_size": 64}
 _PAPER = {"optimizer": "sgd", "batch_size": 128, "learning_rate": 0.1, "label_smoothing": 0, "shift": 4}
 # A mirrored digit is not that digit.
@@ -26,6 +28,9 @@ SURROGATE: Presets = {
     "quick/digits": {"batch_size": 125, "flip": False},
     "paper": {**_PAPER, "network": "resnet18", "epochs": 40},
 }
+
+REHEARSAL: Presets = {**VICTIM, "quick": {"network": "fast", "epochs": 4}}
+"""For `protect --check`. It is wider than the surrogate, since a taker's network will not be the owner's."""
 
 PRETRAINING: Presets = {**VICTIM, "paper": {}, "paper/cifar10": {}}
 """For the small backbone that `bench` makes when none is named."""
@@ -58,3 +63,13 @@ PROTOCOL: Presets = {
 
 def preset_values(presets: Presets, preset: str, dataset: str) -> dict[str, Any]:
     return {**presets.get(preset, {}), **presets.get(f"{preset}/{dataset}", {})}
+
+
+def for_few_images(presets: Presets, count: int, dataset: str) -> Presets:
+    """`quick` with smaller batches and more epochs, where `count` images would otherwise make too few steps."""
+    if f"quick/{dataset}" in presets:
+        return presets
+    quick = presets.get("quick", {})
+    epochs, batch_size = quick.get("epochs", 10), min(250, max(32, count // 40))
+    epochs = max(epochs, math.ceil(_FEWEST_STEPS_AN_EPOCH * epochs / max(1, count // batch_size)))
+    return {**presets, "quick": {**quick, "batch_size": batch_size, "epochs": epochs}}

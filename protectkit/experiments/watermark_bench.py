@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from protectkit.experiments.cells import Cells, secret_in
+from protectkit.experiments.cells import Cells
+from protectkit.experiments.crafting import secret_in
 from protectkit.experiments.plan import Plan, Request, make_plan
 from protectkit.experiments.results import (
     SCENARIOS,
@@ -44,10 +45,10 @@ class Examples:
 
 def _run(cells: Cells, watermark: Watermark[Any]) -> tuple[Run, Examples]:
     train, test = cells.data.train, cells.data.test
-    secret_cell = cells.secret(watermark)
+    secret_cell = cells.crafting.secret(watermark)
     marks_cell = cells.marks(watermark, secret_cell)
     victim, benign = cells.victim(watermark, marks_cell), cells.benign()
-    unrelated = cells.secret(watermark, unrelated_to=secret_cell)
+    unrelated = cells.crafting.secret(watermark, unrelated_to=secret_cell)
     cases = dict(zip(SCENARIOS, [(unrelated, victim), (secret_cell, benign), (secret_cell, victim)], strict=True))
     tests: dict[str, dict[Scenario, Verdict]] = {name: {} for name in watermark.verifiers}
     for name, scenario in cells.progress(list(product(tests, cases)), "Verifying"):

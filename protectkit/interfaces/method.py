@@ -1,6 +1,7 @@
 """What every plugin class has."""
 
-from typing import Any, ClassVar, Generic, TypeVar
+from copy import copy
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from protectkit.interfaces.options import Options
 
@@ -17,3 +18,9 @@ class Method(Generic[OptionsT]):
 
     def __init__(self, options: OptionsT | None = None) -> None:
         self.options: OptionsT = options or self.options_class()  # type: ignore[assignment]
+
+    def changed(self, **options: Any) -> Self:
+        """A copy with other values for some options."""
+        method = copy(self)
+        method.options = self.options.model_copy(update=options)
+        return method

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -102,9 +101,7 @@ class FSCLearner(Method[OptionsT], ABC):
         changes = {name: math.ceil(value * time) for name, value in values.items() if name in ("epochs", "steps")}
         if "learning_rate" in values:
             changes["learning_rate"] = values["learning_rate"] * rate
-        learner = copy(self)
-        learner.options = self.options.model_copy(update=changes)
-        return learner
+        return self.changed(**changes)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from protectkit.interfaces.method import Method, OptionsT
 
@@ -26,7 +26,9 @@ class Key:
     watermark: Watermark[Any]
     secret: Secret
     probes: Images
-    """Clean images that crafting never saw, chosen without regard to the secret."""
+    """Clean images that crafting never saw, chosen without regard to the secret. Some classes may have none."""
+    size: tuple[int, int] | None = None
+    """That at which the secret was made, if the probes may be larger; see `protectkit.data.resizing.at_own_size`."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Evidence:
     """The paper's confidence score, where the test has one."""
     smallest_p: float = 0.0
     """The lowest p that any answers could have given. Above the level, the verdict is `inconclusive`."""
+    marked_scores: Sequence[float] = ()
+    decoy_scores: Sequence[float] = ()
+    """For the report's plot: the suspect's scores under the secret, and those that they are compared with."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,14 @@ class Verifier(Method[OptionsT], ABC):
     @abstractmethod
     def queries(self, key: Key) -> Iterator[Tensor]:
         """Yield batches of float (N, 3, H, W) images in [0, 1]. The core rounds them to uint8."""
+
+    def count(self, key: Key) -> int:
+        """How many queries there are. Override it where that is known without making them."""
+        return sum(map(len, self.queries(key)))
+
+    def planned(self, key: Key, level: float, budget: int | None) -> Self:
+        """The test to run at `level`, with options that keep it within `budget` queries where that is possible."""
+        return self
 
     @abstractmethod
     def judge(self, key: Key, answers: Tensor) -> Evidence:
