@@ -41,6 +41,10 @@ class LtoOptions(AscentOptions):
 OptionsT = TypeVar("OptionsT", bound=AscentOptions)
 
 
+# A single task over all classes gives way much sooner than episodes of unseen ones.
+_ONE_TASK = {"rounds": 2, "steps": 25, "learning_rate": 6e-3, "ceiling": 6}
+
+
 def _median_size(weights: Weights) -> float:
     """Adam's steps ignore the weights' scale, and that differs several times over between backbones."""
     return torch.cat([weight.flatten()[::7] for weight in weights.values()]).abs().median().item()
@@ -50,7 +54,8 @@ class _Ascent(Obstructor[OptionsT]):
     keeps_others = True
     presets = {
         "smoke": {"rounds": 1, "steps": 3},
-        "quick/clip": {"rounds": 2, "steps": 25, "learning_rate": 6e-3, "ceiling": 6},
+        "quick/clip": _ONE_TASK,
+        "quick/attributes": _ONE_TASK,
         "paper": {"update": "paper", "learning_rate": 1e-4, "rounds": 40, "steps": 10, "tasks": 8},
     }
 
@@ -133,4 +138,8 @@ class OnlyR(NoF):
     name = "only-r"
     keeps_others = False
     # Nothing holds it back, so it spends the budget in far fewer steps.
-    presets = {**NoF.presets, "quick": {"rounds": 8, "steps": 20}, "quick/clip": {"steps": 3}}
+    presets = NoF.presets | {
+        "quick": {"rounds": 8, "steps": 20},
+        "quick/clip": {"steps": 3},
+        "quick/attributes": {"steps": 3},
+    }
