@@ -83,6 +83,12 @@ def test_superclasses_as_people_save_them(separator, top, spelling, swapped, enc
         assert read_superclasses(path, CLASSES) == GROUPS
 
 
+def test_a_column_of_notes_is_left_out(tmp_path):
+    rows = [f"{name},{group}.,see above" for group, names in GROUPS.items() for name in names]
+    (tmp_path / "groups.csv").write_text("\n".join(["class,superclass,notes", *rows]))
+    assert list(read_superclasses(tmp_path / "groups.csv", CLASSES).values()) == list(GROUPS.values())
+
+
 def test_a_misspelt_class_is_never_skipped_as_a_header(tmp_path):
     (tmp_path / "groups.csv").write_text("catt,pets\ndog,pets\n")
     with pytest.raises(InputError, match=r"line 1: Unknown class 'catt'\. Did you mean 'cat'"):

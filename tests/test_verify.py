@@ -82,6 +82,20 @@ def test_a_suspect_that_cannot_classify_is_not_cleared(spoil, cause, owner, beni
     assert finding.verdict == "inconclusive" and cause in finding.reason
 
 
+@pytest.mark.parametrize(
+    "form", [lambda z: z, torch.sigmoid, lambda z: (z > 0).long(), lambda z: torch.stack([-z, z], 1) / 2 + 0.5]
+)
+def test_two_classes_may_have_one_output_in_batches_of_one(form, owner):
+    target = owner.release.key.statement.secret_label
+    pair = [(target + 1) % 10, target]
+
+    def suspect(images):
+        return form(owner.victim(images)[:, pair].diff()[:, 0])
+
+    finding = protectkit.verify(suspect, owner.key, classes=[NAMES[one] for one in pair], batch=1, max_queries=100)
+    assert finding.verdict == "trained-on-data" and finding.clean_accuracy > 0.9
+
+
 def test_size_and_normalisation_are_applied(owner):
     def suspect(images):
         assert images.shape[2:] == (64, 64)

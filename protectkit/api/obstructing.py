@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,8 @@ def obstruct(
         task, [obstructor], listed(learners), preset, options or {}, numbers, release=True
     )
     # Gigabytes of features and of half-obstructed weights, which nobody needs once the result exists.
-    work = cache / "unfinished" / hashlib.sha256(repr((folder, typed_name(data), restrict)).encode()).hexdigest()[:32]
+    named = replace(request, task=replace(task, data=typed_name(data)))
+    work = cache / "unfinished" / hashlib.sha256(repr((folder, named)).encode()).hexdigest()[:32]
     store = Store(work, choose_device(device))
     try:
         with display(progress) as track:

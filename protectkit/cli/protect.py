@@ -55,8 +55,11 @@ def protect(**arguments: Any) -> None:
     DATA is a folder of class folders, a CSV or TSV manifest, an .npz file or Parquet. After a kill, run the same
     command again to go on.
     """
+    check, out, key = (arguments[name] for name in ("check", "out", "key"))
+    if not (check or (out and key)):
+        raise click.UsageError("Give --out and --key, or --check.")
+
     from protectkit.api import protecting
 
     result: Any = protecting.protect(**arguments, progress=True)
-    check, out, key = (arguments[name] for name in ("check", "out", "key"))
     click.echo(_describe_rehearsal(result) if check else _describe_release(result, out, key))

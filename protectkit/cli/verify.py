@@ -26,6 +26,7 @@ from protectkit.interfaces.errors import InputError
 @click.option("--trust-model", is_flag=True, help="Load a .pt2 file, which can run code.")
 @click.option("--protocol", metavar="NAME", help="json or kserve.  [default: kserve if the URL has /v2/models/]")
 @click.option("--timeout", metavar="SECONDS", help="For one reply.  [default: 60]")
+@click.option("--journal", metavar="DIR", help="Keep an endpoint's answers here, not beside the key.")
 @click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")
 def verify(model: tuple[str, ...], url: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     """Test whether a model was trained on a marked dataset. Several keys or suspects are corrected for."""

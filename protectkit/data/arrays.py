@@ -101,7 +101,9 @@ class ArraySource(Source):
         images, labels = (one.clone() if torch.is_tensor(one) else one.copy() for one in map(self.arrays.get, (x, y)))  # type: ignore[union-attr]
         for index, change in changes.items():
             assert isinstance(change.content, Image.Image)
-            images[index], labels[index] = like(images[index], change.content), self._values[change.label].item()
+            images[index] = like(images[index], change.content)
+            if change.label != self.labels[index]:
+                labels[index] = self._values[change.label].item()
         released = {**self.arrays, x: images, y: labels}
         if out is None:
             digest = hashlib.sha256()

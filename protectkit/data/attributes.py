@@ -36,7 +36,10 @@ def read_attribute_table(path: Path) -> tuple[tuple[str, ...], dict[str, bytes]]
     start = next((index for index, line in enumerate(lines) if any(map(is_image, line.cells))), 0)
     if not start:
         raise InputError(f"{path} needs a row of attribute names, and under it an image's name and its values in each.")
-    header, first = lines[start - 1].cells, lines[start].cells
+    first = lines[start].cells
+    # A row of units or dashes repeats itself; names do not.
+    named = (line.cells for line in reversed(lines[:start]) if len(set(line.cells)) == len(line.cells))
+    header = next(named, lines[start - 1].cells)
     column = next(index for index, cell in enumerate(first) if is_image(cell))
     # Only copies made by spreadsheets have a heading over the file names.
     names = header[:column] + header[column + 1 :] if len(header) == len(first) else header

@@ -9,6 +9,7 @@ from typing import Any
 from protectkit.data import cifar100, manifests
 from protectkit.data.arrays import ArraySource, open_npz
 from protectkit.data.attributes import find_table, read_attribute_folder
+from protectkit.data.decoding import is_image
 from protectkit.data.downloads import DOWNLOADS, downloaded
 from protectkit.data.folders import FolderSource, files_in
 from protectkit.data.sources import Reading, Source
@@ -20,6 +21,7 @@ Data = Any
 """A name or a path; a pair or a mapping of arrays; or a torch Dataset."""
 
 BUILT_IN = "digits"
+_ILLUSTRATIONS = 20
 
 # Pixel sums of CIFAR-10's two splits. They hold in any order, so a copy in a file gets the paper's figures too.
 _CIFAR10_SUMS = (18_540_682_003, 3_733_375_634)
@@ -59,7 +61,9 @@ def _attribute_table(data: Data) -> Path | None:
 
 def _from_path(path: Path) -> Source:
     files = files_in(path) if path.is_dir() else None
-    if any(name.lower().endswith(".parquet") for name in files or [path.name]):
+    names = [name.lower() for name in files or [path.name]]
+    # A Parquet dataset may come with a few illustrations, and class folders with a table of metadata.
+    if any(name.endswith(".parquet") for name in names) and sum(map(is_image, names)) <= _ILLUSTRATIONS:
         from protectkit.data.parquet import ParquetSource
 
         return ParquetSource(path, files)

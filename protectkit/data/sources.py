@@ -167,8 +167,8 @@ class Source(ABC):
 
 
 def numbered(names: Sequence[str]) -> tuple[list[str], list[int]]:
-    """The classes in order, and each name's number. `Cat` and `cat` are one class, and 2 comes before 10."""
-    spellings = {name: folded(name) for name in dict.fromkeys(names)}
+    """The classes in order, and each name's number. `Cat` is `cat`, but `A` is not `a`. 2 comes before 10."""
+    spellings = {name: folded(name) if len(name) > 1 else name for name in dict.fromkeys(names)}
     numeric = all(name.removeprefix("-").isdecimal() for name in spellings)
     first: dict[str, str] = {}
     same = {name: first.setdefault(str(int(name)) if numeric else form, name) for name, form in spellings.items()}

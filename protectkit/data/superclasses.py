@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import takewhile
 from pathlib import Path
 
 from protectkit.data.tables import Line, folded, read_lines, read_text
@@ -12,8 +13,8 @@ from protectkit.interfaces.errors import InputError
 Superclasses = Mapping[str, tuple[str, ...]]
 
 _HEADING = re.compile(
-    r"((super|restricted|fine|coarse) ?)?(class|label|name|group|categor|attribute|wnid|synset)(e?s|y|ies)?"
-    r"( (name|id)s?)?|restricted"
+    r"((super|restricted|fine|coarse|their|our|my|your|suspect|model|dataset) ?)?"
+    r"(class|label|name|group|categor|attribute|wnid|synset)(e?s|y|ies)?( (name|id)s?)?|restricted|theirs|ours|suspect"
 )
 _LISTED = 30
 
@@ -46,15 +47,26 @@ def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
     return {superclass: tuple(names) for superclass, names in members.items()}
 
 
-def below_header(path: Path, known: Names) -> list[Line]:
-    """The rows under the header, with their filled cells. Without a header, a title could be a misspelt class."""
-    lines = [Line(line.number, [cell for cell in line.cells if cell]) for line in read_lines(path)]
-    for index, line in enumerate(lines):
-        if any(map(known.get, line.cells)):
-            break
-        if all(_HEADING.fullmatch(folded(cell)) for cell in line.cells):
-            return [below for below in lines[index + 1 :] if below.cells != line.cells]
-    return lines
+def _headings(line: Line) -> set[int]:
+    return {column for column, cell in enumerate(line.cells) if _HEADING.fullmatch(folded(cell))}
+
+
+def below_header(path: Path, known: Names, least: int = 1) -> list[Line]:
+    """The rows under the header, with their filled cells. Without a header, a title could be a misspelt class.
+
+    A column such as `notes`, with no usual heading and no known name, is left out if `least` others remain.
+    """
+    lines = read_lines(path)
+    top = list(takewhile(lambda line: not any(map(known.get, line.cells)), lines))
+    header = max(filter(_headings, reversed(top)), key=lambda line: len(_headings(line)), default=None)
+    kept = set(range(max((len(line.cells) for line in lines), default=0)))
+    if header:
+        lines = [line for line in lines if line.number > header.number and line.cells != header.cells]
+        meant = _headings(header)
+        meant |= {column for line in lines for column, cell in enumerate(line.cells) if known.get(cell)}
+        kept = meant if len(meant) >= least else kept
+    filled = (Line(one.number, [cell for at, cell in enumerate(one.cells) if cell and at in kept]) for one in lines)
+    return [line for line in filled if line.cells]
 
 
 def read_names(path: Path, known: Names) -> list[str]:
@@ -75,7 +87,7 @@ def _pairs_in_json(path: Path, known: Names) -> list[tuple[str, str]]:
 
 
 def _pairs_in_table(path: Path, known: Names) -> list[tuple[str, str]]:
-    lines = below_header(path, known)
+    lines = below_header(path, known, least=2)
     for line in lines:
         if len(line.cells) != 2:
             raise InputError(f"{path}, line {line.number}: expected a class and its superclass, not {line.cells}.")

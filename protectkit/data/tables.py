@@ -20,7 +20,7 @@ class Line:
 
 def folded(name: str) -> str:
     """The form in which two spellings of a name are compared."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .")
 
 
 def read_text(path: Path) -> str:

@@ -78,7 +78,9 @@ class Protection:
     def _shard_marks(self, shard: int) -> tuple[list[int], Tensor, list[int]]:
         """The source's indices in order, the change to each in grey levels, and their labels as the source counts."""
         crafting, self._first = (self._first if not shard else None) or self._crafting(shard), None
-        division = self.plan.division
+        division, label = self.plan.division, secret_in(self._secret).label
+        if not division.counts[shard] or (label is not None and label not in crafting.images.labels):
+            return [], torch.empty(0), []  # A rare class does not reach every part.
         marks = Marks(**crafting.marks(self.plan.watermark, self._secret, division.counts[shard]).tensors)
         indices, order = marks.indices.sort()
         changes = marks.pixels[order].short() - crafting.images.pixels[indices]
@@ -89,8 +91,6 @@ class Protection:
         found, budget, folder = Marked(), self.plan.watermark.pixel_budget, self.store.folder
         rewrite = partial(rewritten, levels=255 if budget is None else math.floor(budget * 255 + 1e-6))
         for shard in self.progress(range(shards or len(self.plan.division.shards)), "Marking"):
-            if not self.plan.division.counts[shard]:
-                continue
             indices, changes, labels = self._shard_marks(shard)
             pairs = zip(self.plan.source.pictures(indices), changes, strict=True)
             results = in_threads(lambda pair: rewrite(*pair), pairs)

@@ -71,7 +71,7 @@ def _require_finite(values: np.ndarray) -> None:
 
 
 class AnswerReader:
-    """Whether scores are logits, shares or percentages is read from the answers so far, so all are treated alike."""
+    """Whether scores are logits, shares or percentages is read from the first answers, so all are treated alike."""
 
     def __init__(self, classes: ClassMap) -> None:
         self.classes = classes
@@ -105,7 +105,7 @@ class AnswerReader:
         width, theirs = values.shape[1], len(self.classes.theirs)
         _require_finite(values)
         whole_numbers = values.dtype.kind != "f" or (width == 1 and not (values % 1).any())
-        if width == 1 and theirs == 2 and not (whole_numbers and not self._whole and np.isin(values, (0, 1)).all()):
+        if width == 1 and theirs == 2 and values.dtype.kind == "f":
             # One output for two classes: the probability of the second, or its logit.
             second = self._shares(np.hstack([np.zeros_like(values), values]))[:, 1:]
             return self._ours(np.hstack([1 - second, second]))

@@ -1,7 +1,8 @@
 """Putting an inquiry's queries to a suspect."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,21 +44,26 @@ def question(
     inquiry: Inquiry, suspect: Respondent, classes: ClassMap, journal: Journal | None, progress: Progress
 ) -> Transcript:
     """The clean images go first. If the suspect can only guess at them, nothing more is spent on it."""
-    read = AnswerReader(classes)
-    answers = [read(rows, len(rows)) for rows in (journal.earlier if journal else ())]
+    read, clean = AnswerReader(classes), len(inquiry.clean)
+    earlier = [row for rows in (journal.earlier if journal else ()) for row in rows]
 
-    def ask(pieces: Iterable[Tensor], first: int, end: int, description: str) -> None:
-        done = sum(map(len, answers))
-        batches = in_batches(_after(pieces, done - first), suspect.batch)
-        for start in progress(range(done, end, suspect.batch), description) if done < end else ():
-            pixels = next(batches)
-            rows = rows_of(suspect.answer(pixels, start))
-            answers.append(read(rows, len(pixels)))
+    def ask(
+        pieces: Iterable[Tensor], wanted: range, description: str, reader: Callable[[], AnswerReader]
+    ) -> Iterator[tuple[Any, Tensor]]:
+        done = max(len(earlier), wanted.start)
+        batches = in_batches(_after(pieces, done - wanted.start), suspect.batch)
+        for start in progress(range(done, wanted.stop, suspect.batch), description):
+            rows = rows_of(suspect.answer(pixels := next(batches), start))
+            found = reader()(rows, len(pixels))  # Only what can be read is kept.
             if journal:
                 journal.keep(rows)
+            yield rows, found
 
-    clean = len(inquiry.clean)
-    ask([inquiry.clean.pixels], 0, clean, "Sending clean images")
-    if not inquiry.fitness(torch.cat(answers)[:clean], list(read.unknown)).hopeless:
-        ask(inquiry.test_queries(), clean, inquiry.count, "Sending the test's queries")
+    # What the scores are is settled on all the clean images at once, since one small batch can mislead.
+    asked = ask([inquiry.clean.pixels], range(clean), "Sending clean images", lambda: AnswerReader(classes))
+    answers = [read(rows_of([*earlier[:clean], *(row for rows, _ in asked for row in rows)]), clean)]
+    if not inquiry.fitness(answers[0], list(read.unknown)).hopeless:
+        answers += [read(rest, len(rest)) for rest in [earlier[clean:]] if rest]
+        asked = ask(inquiry.test_queries(), range(clean, inquiry.count), "Sending the test's queries", lambda: read)
+        answers += [found for _, found in asked]
     return Transcript(torch.cat(answers), list(read.unknown))

@@ -26,8 +26,8 @@ def _drops(drops: Drops) -> list[str]:
 
 def _scores(drops: Drops) -> list[str]:
     return [
-        f"{_points(drops.original_restricted)} → {_points(drops.obstructed_restricted)}",
-        f"{_points(drops.original_other)} → {_points(drops.obstructed_other)}",
+        f"{_points(drops.original_restricted)}→{_points(drops.obstructed_restricted)}",
+        f"{_points(drops.original_other)}→{_points(drops.obstructed_other)}",
     ]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from rich import box
 from rich.console import Console, JustifyMethod
@@ -29,12 +30,16 @@ class Table:
 
 
 def print_table(table: Table, console: Console) -> None:
-    # A narrow terminal first wraps cells between their words, then closes the gaps. It never cuts a figure short.
+    # A narrow terminal first wraps the header, then closes the gaps, then wraps cells. It never cuts a figure short.
     columns = list(zip(table.header, *table.rows, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    if sum(widths) + 2 * len(widths) > console.width:
-        widths = [max(map(len, " ".join(column).split()), default=0) for column in columns]
-    gap = int(sum(widths) + 2 * len(widths) <= console.width)
+    unbroken: list[Any] = [
+        columns,
+        [[*name.split(), *cells] for name, *cells in columns],
+        [" ".join(c).split() for c in columns],
+    ]
+    layouts = [[max(map(len, column), default=0) for column in pieces] for pieces in unbroken]
+    fitting = ((one, gap) for one in layouts for gap in (1, 0) if sum(one) + (1 + gap) * len(one) <= console.width)
+    widths, gap = next(fitting, (layouts[-1], 0))
     grid = RichTable(box=box.SIMPLE_HEAD, padding=(0, gap, 0, 0), pad_edge=False, show_edge=False)
     for column, (name, width) in enumerate(zip(table.header, widths, strict=True)):
         justify: JustifyMethod = "left" if column < table.label_columns else "right"

@@ -1,6 +1,7 @@
 """Answers that were given already: a filled-in challenge, or the journal of an earlier run."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ _BATCH = 1000
 def _number(cell: str) -> float | None:
     """Spreadsheets write 0,25 and 25% and a long minus sign too."""
     try:
+        cell = unicodedata.normalize("NFKC", cell)
         return float(cell.replace(",", ".").replace("−", "-").removesuffix("%")) / (100 if cell.endswith("%") else 1)
     except ValueError:
         return None
@@ -42,7 +44,12 @@ class _Columns:
             column for column in filled if column < len(first.cells) and _number(first.cells[column]) is not None
         ]
         if len(self.named) > 1:
-            self.named = {column: names[column] for column in numeric if column not in self.labels + self.scores}
+            self.named |= {column: names[column] for column in numeric if column not in self.labels + self.scores}
+            if lacking := set(classes.shared) - {classes.column_of(name) for name in self.named.values()}:
+                raise InputError(
+                    f"{path} has no column for '{classes.ours[min(lacking)]}'. If the suspect lacks that class, give"
+                    " its classes to `challenge` and to `verify` as --classes."
+                )
         self.vector = [column for column in numeric if len(self.labels) > 1 or column not in self.labels]
         if len(self.vector) != len(classes.theirs) and (self.labels or len(numeric) < max(2, len(filled))):
             self.vector, self.labels = [], self.labels or filled
