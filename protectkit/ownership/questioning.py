@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -61,9 +62,15 @@ def question(
 
     # What the scores are is settled on all the clean images at once, since one small batch can mislead.
     asked = ask([inquiry.clean.pixels], range(clean), "Sending clean images", lambda: AnswerReader(classes))
-    answers = [read(rows_of([*earlier[:clean], *(row for rows, _ in asked for row in rows)]), clean)]
-    if not inquiry.fitness(answers[0], list(read.unknown)).hopeless:
-        answers += [read(rest, len(rest)) for rest in [earlier[clean:]] if rest]
-        asked = ask(inquiry.test_queries(), range(clean, inquiry.count), "Sending the test's queries", lambda: read)
-        answers += [found for _, found in asked]
-    return Transcript(torch.cat(answers), list(read.unknown))
+    first = read(rows_of([*earlier[:clean], *(row for rows, _ in asked for row in rows)]), clean)
+    if inquiry.fitness(first, list(read.unknown)).hopeless:
+        return Transcript(first, list(read.unknown))
+
+    # One block: small tensors that outlive the large batches around them would fragment the heap by gigabytes.
+    answers, filled = first.new_empty(inquiry.count, first.shape[1]), 0
+    resumed = [read(rest, len(rest)) for rest in [earlier[clean:]] if rest]
+    asked = ask(inquiry.test_queries(), range(clean, inquiry.count), "Sending the test's queries", lambda: read)
+    for found in chain([first], resumed, (found for _, found in asked)):
+        answers[filled : filled + len(found)] = found
+        filled += len(found)
+    return Transcript(answers, list(read.unknown))
