@@ -9,7 +9,7 @@ from PIL import Image
 
 import protectkit
 from protectkit import BenchResult
-from protectkit.experiments import cells
+from protectkit.experiments import models
 from protectkit.experiments.store import Content, Store, total_seconds
 from protectkit.report.watermark_tables import watermark_tables
 from protectkit_backdoorbox.patches import BadNets
@@ -48,7 +48,7 @@ def bench(small_npz):
 @pytest.fixture
 def trained(monkeypatch):
     """The images and seed of every model that the core trains."""
-    calls, train = [], cells.train
+    calls, train = [], models.train
     monkeypatch.setattr(
         cells, "train", lambda data, recipe, seed, *rest: calls.append((data, seed)) or train(data, recipe, seed, *rest)
     )
@@ -188,7 +188,7 @@ def test_shared_work_is_timed_once_even_when_cached(tmp_path, monkeypatch):
         ("--preset quik", "Did you mean 'quick'?"),
         ("--data cifar-10", "Did you mean 'cifar10'?"),
         ("--data missing.npz", "missing.npz does not exist"),
-        ("--data docs", "a folder of images for each class"),
+        ("--data .", "a folder of images for each class"),
         ("--set dw.lamda3=1", "Did you mean 'dw.lambda3'?"),
         ("--set victm.epochs=1", "Did you mean 'victim'?"),
         ("--set victim.network=resnet-18", "Did you mean 'resnet18'?"),
