@@ -9,7 +9,7 @@ from PIL import Image
 
 import protectkit
 from protectkit import BenchResult
-from protectkit.experiments import models
+from protectkit.experiments import cells, models
 from protectkit.experiments.store import Content, Store, total_seconds
 from protectkit.report.watermark_tables import watermark_tables
 from protectkit_backdoorbox.patches import BadNets
@@ -50,7 +50,9 @@ def trained(monkeypatch):
     """The images and seed of every model that the core trains."""
     calls, train = [], models.train
     monkeypatch.setattr(
-        cells, "train", lambda data, recipe, seed, *rest: calls.append((data, seed)) or train(data, recipe, seed, *rest)
+        models,
+        "train",
+        lambda data, recipe, seed, *rest: calls.append((data, seed)) or train(data, recipe, seed, *rest),
     )
     return calls
 
