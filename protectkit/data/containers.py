@@ -8,6 +8,7 @@ from io import BytesIO
 from typing import Any
 
 from PIL import Image, JpegImagePlugin
+from torch import Tensor
 
 _HUFFMAN, _RESTART, _SCAN = 0xC4, 0xDD, 0xDA
 _ZLIB_LEVELS = (1, 4, 6, 9)
@@ -16,6 +17,11 @@ _ZLIB_LEVELS = (1, 4, 6, 9)
 def _saved(image: Image.Image, kind: str | None, **settings: Any) -> bytes:
     image.save(buffer := BytesIO(), kind, **settings)
     return buffer.getvalue()
+
+
+def plain_png(pixels: Tensor) -> bytes:
+    """A new file for one uint8 (3, H, W) image."""
+    return _saved(Image.fromarray(pixels.permute(1, 2, 0).numpy()), "PNG", compress_level=1)
 
 
 def _jpeg_parts(content: bytes) -> tuple[list[bytes], bytes]:

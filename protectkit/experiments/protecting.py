@@ -31,7 +31,7 @@ from protectkit.ownership.classes import ClassMap
 from protectkit.ownership.findings import Finding
 from protectkit.ownership.inquiry import Inquiry, Wishes
 from protectkit.ownership.keys import OwnerKey, Statement
-from protectkit.ownership.marking import Marks
+from protectkit.ownership.marking import Marks, budget_levels
 from protectkit.ownership.questioning import question
 from protectkit.ownership.suspects.models import from_callable
 from protectkit.ownership.suspects.respondent import Feed, SuspectOptions
@@ -88,8 +88,8 @@ class Protection:
         return division.shards[shard][indices.numpy()].tolist(), changes, labels.tolist()
 
     def marked(self, shards: int | None = None) -> Marked:
-        found, budget, folder = Marked(), self.plan.watermark.pixel_budget, self.store.folder
-        rewrite = partial(rewritten, levels=255 if budget is None else math.floor(budget * 255 + 1e-6))
+        found, folder = Marked(), self.store.folder
+        rewrite = partial(rewritten, levels=budget_levels(self.plan.watermark))
         for shard in self.progress(range(shards or len(self.plan.division.shards)), "Marking"):
             indices, changes, labels = self._shard_marks(shard)
             pairs = zip(self.plan.source.pictures(indices), changes, strict=True)

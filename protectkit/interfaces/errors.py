@@ -12,6 +12,11 @@ class Diverged(InputError):
     """A loss, a weight or a learner's logits are no longer finite."""
 
 
+def one_line(error: Exception) -> str:
+    """A library's message, cut to fit in ours."""
+    return " ".join(str(error).split())[:300]
+
+
 def require_known(kind: str, name: str, known: Iterable[str]) -> str:
     """Return the known spelling of `name`, whatever its letter case, or refuse it with the nearest one."""
     spellings = {option.lower(): option for option in known}

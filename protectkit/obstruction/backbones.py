@@ -13,7 +13,7 @@ from torch import nn
 from protectkit.engine.networks import Classifier
 from protectkit.engine.seeds import seeded_globally
 from protectkit.engine.text import TextEncoder
-from protectkit.interfaces.errors import InputError
+from protectkit.interfaces.errors import InputError, one_line
 from protectkit.obstruction.pretrained import Preprocessing, Pretrained
 from protectkit.obstruction.settings import BackboneOptions
 from protectkit.obstruction.splitting import classifier_layout, clip_layout, timm_layout, whole
@@ -161,4 +161,4 @@ def load_pretrained(source: str | Path | nn.Module, options: BackboneOptions) ->
         raise
     # The two libraries and the hub raise many kinds of error for a bad file or a failed download.
     except Exception as error:
-        raise InputError(f"Cannot load the backbone {source}: {' '.join(str(error).split())[:300]}") from error
+        raise InputError(f"Cannot load the backbone {source}: {one_line(error)}") from error

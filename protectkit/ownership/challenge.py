@@ -5,9 +5,9 @@ import shutil
 from itertools import chain
 from pathlib import Path
 
-from PIL import Image
 from torch import Tensor
 
+from protectkit.data.containers import plain_png
 from protectkit.data.decoding import in_threads
 from protectkit.interfaces.progress import Progress
 from protectkit.ownership.inquiry import Inquiry
@@ -29,7 +29,7 @@ def write_challenge(inquiry: Inquiry, folder: Path, progress: Progress) -> None:
     queries = chain.from_iterable(chain([inquiry.clean.pixels], inquiry.test_queries()))
 
     def write(query: tuple[str, Tensor]) -> None:
-        Image.fromarray(query[1].permute(1, 2, 0).numpy()).save(staged / f"{query[0]}.png", compress_level=1)
+        (staged / f"{query[0]}.png").write_bytes(plain_png(query[1]))
 
     staged.mkdir()
     for _ in in_threads(write, zip(progress(names, "Writing the queries"), queries, strict=True)):

@@ -32,6 +32,11 @@ def marked_count(rate: float, size: int) -> int:
     return count
 
 
+def budget_levels(watermark: Watermark[Any]) -> int:
+    """The most grey levels that a pixel may change by."""
+    return 255 if watermark.pixel_budget is None else math.floor(watermark.pixel_budget * 255 + 1e-6)
+
+
 def enforce(watermark: Watermark[Any], proposal: Proposal, data: Images, count: int) -> Marks:
     """Refuse a proposal that breaks the rate or the label rule; round it to uint8 and clip it to the pixel budget."""
 
@@ -54,7 +59,6 @@ def enforce(watermark: Watermark[Any], proposal: Proposal, data: Images, count: 
 
     pixels = to_pixels(images)
     if watermark.pixel_budget is not None:
-        levels = math.floor(watermark.pixel_budget * 255 + 1e-6)
-        centre = original.pixels.short()
+        levels, centre = budget_levels(watermark), original.pixels.short()
         pixels = pixels.short().clamp(centre - levels, centre + levels).byte()
     return Marks(indices, pixels, labels)

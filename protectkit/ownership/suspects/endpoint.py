@@ -5,17 +5,16 @@ import os
 import re
 from base64 import b64encode
 from functools import cache
-from io import BytesIO
 from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
 import requests
-from PIL import Image
 from requests.adapters import HTTPAdapter
 from torch import Tensor
 from urllib3.util import Retry
 
+from protectkit.data.containers import plain_png
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import to_pixels
 from protectkit.ownership.suspects.respondent import Feed, Respondent, SuspectOptions
@@ -93,11 +92,7 @@ class _Client:
 
 
 def _encoded(pixels: Tensor, feed: Feed) -> list[str]:
-    def png(image: Tensor) -> str:
-        Image.fromarray(image.permute(1, 2, 0).numpy()).save(buffer := BytesIO(), "PNG", compress_level=1)
-        return b64encode(buffer.getvalue()).decode()
-
-    return list(map(png, to_pixels(feed.resized(pixels))))
+    return [b64encode(plain_png(image)).decode() for image in to_pixels(feed.resized(pixels))]
 
 
 def _plain(client: _Client, options: SuspectOptions) -> tuple[Any, int]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from protectkit.engine.inference import batch_size_for
 from protectkit.engine.networks import Classifier, build_network
 from protectkit.engine.seeds import seeded_globally
-from protectkit.interfaces.errors import InputError
+from protectkit.interfaces.errors import InputError, one_line
 from protectkit.interfaces.recipe import NETWORKS
 from protectkit.ownership.answers import rows_of
 from protectkit.ownership.keys import read_tensors, write_tensors
@@ -25,10 +25,6 @@ _ONNX_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor
 
 def save_model(path: Path, model: Classifier, network: str, classes: Sequence[str], size: Sequence[int]) -> None:
     write_tensors(path, "model", {"network": network, "classes": classes, "size": size}, model.state_dict(), 0o666)
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
 
 
 @contextmanager
@@ -65,7 +61,7 @@ def from_callable(
             if own:
                 raise
             raise InputError(
-                f"{name} fails on images of the shape {tuple(images.shape)}: {_one_line(error)} Check --size."
+                f"{name} fails on images of the shape {tuple(images.shape)}: {one_line(error)} Check --size."
             ) from error
         return rows_of(rows)[: len(pixels)] if feed.batch else rows
 
@@ -170,7 +166,7 @@ def from_file(path: Path, options: SuspectOptions, device: torch.device) -> Resp
     # The libraries raise many kinds of error for a bad file.
     except Exception as error:
         pickled = "Weights only load failed" in str(error)
-        cause = "it holds Python objects, which could run code. Save its state_dict()." if pickled else _one_line(error)
+        cause = "it holds Python objects, which could run code. Save its state_dict()." if pickled else one_line(error)
         raise InputError(f"Cannot load the model {path}: {cause}") from error
     if isinstance(model, nn.Module) and path.suffix.lower() != ".pt2":
         model.to(device)
