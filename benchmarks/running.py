@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,11 @@ def run(*words: object, cwd: Path) -> dict[str, Any]:
     return {"command": command, "seconds": seconds, "peak_mib": memory, "output": output}
 
 
-def record(name: str, seeds: str, **results: Any) -> None:
+def record(name: str, seeds: str, arguments: Sequence[str] = (), **results: Any) -> None:
     from protectkit.engine.device import choose_device, describe_hardware
 
-    command = shlex.join(["python", f"benchmarks/{Path(sys.argv[0]).name}", *(Path(one).name for one in sys.argv[1:])])
+    words = (Path(one).name for one in arguments or sys.argv[1:])
+    command = shlex.join(["python", f"benchmarks/{Path(sys.argv[0]).name}", *words])
     versions = {package: version(package) for package in ("protectkit", "torch")}
     header = {"command": command, "seeds": seeds, "hardware": describe_hardware(choose_device()), "versions": versions}
     (Path(__file__).parent / "results" / f"{name}.json").write_text(json.dumps(header | results, indent=1) + "\n")

@@ -1,6 +1,8 @@
 """Obstruct as `obstruct` does, at 128 px, and audit in full. It leaves out the search for a learner's best rate.
 
-python benchmarks/under_audit.py cifar100.npz resnet18.a1_in1k|ViT-B-32-quickgelu SUPERCLASS durable|lto
+python benchmarks/under_audit.py cifar100.npz resnet18.a1_in1k|ViT-B-32-quickgelu SUPERCLASS durable|lto|none
+
+`none` audits the original against itself. That attacks one set of weights, not two, and serves to time it.
 """
 
 import sys
@@ -23,19 +25,24 @@ OPTIONS = {"backbone.size": 128, "protocol.held_out": 0.3, "audit.extent": "full
 def main(data: str, backbone: str, superclass: str, obstructor: str) -> None:
     cache, task = cache_folder(None), Task(data, backbone, [superclass], None, [], None)
     store = Store(cache / "cells", choose_device())
-    plan = make_plan(Request(task, [obstructor], [], "quick", OPTIONS, {}, release=True), store, cache, silent)
+    request = Request(task, ["lto" if obstructor == "none" else obstructor], [], "quick", OPTIONS, {}, release=True)
+    plan = make_plan(request, store, cache, silent)
     cells, ((_, protocol),), start = Cells(plan, store, silent), plan.protocols, time.perf_counter()
-    trial = Trial(Trajectory(cells, protocol, plan.obstructors[0], plan.learners))
-    stop, stopped = trial.stop(plan.learners, plan.numbers.budget), time.perf_counter()
-    findings = cells.audited(protocol, trial.trajectory.at(stop.position))
+    position, checkpoint = 0.0, cells.original
+    settings = {"backbone": plan.backbone_options, "audit": plan.audit_options}
+    if obstructor != "none":
+        trial = Trial(Trajectory(cells, protocol, plan.obstructors[0], plan.learners))
+        position = trial.stop(plan.learners, plan.numbers.budget).position
+        checkpoint, settings = trial.trajectory.at(position), {obstructor: plan.obstructors[0].options} | settings
+    stopped = time.perf_counter()
+    findings = cells.audited(protocol, checkpoint)
     seconds = {"obstructing": stopped - start, "auditing": time.perf_counter() - stopped}
-    print(stop, seconds, headline(findings.tasks[0], findings.extent))
-    settings = {obstructor: plan.obstructors[0].options, "backbone": plan.backbone_options, "audit": plan.audit_options}
+    print(position, seconds, headline(findings.tasks[0], findings.extent))
     record(
         f"audit-{backbone.split('.')[0].removesuffix('-quickgelu').lower()}-{superclass}-{obstructor}",
         "0",
         options={owner: values.model_dump(mode="json") for owner, values in settings.items()},
-        position=stop.position,
+        position=position,
         seconds=seconds,
         cells_reused=store.provenance()["cells_reused"],
         **findings.model_dump(mode="json", exclude={"tries"}),

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from protectkit.interfaces.obstruction import Obstructor as Obstructor
     from protectkit.interfaces.obstruction import Shots as Shots
     from protectkit.interfaces.options import Options as Options
+    from protectkit.interfaces.removal import Removal as Removal
+    from protectkit.interfaces.removal import Served as Served
     from protectkit.interfaces.verifier import Evidence as Evidence
     from protectkit.interfaces.verifier import Verifier as Verifier
     from protectkit.interfaces.watermark import Goal as Goal
@@ -54,6 +56,7 @@ _EXPORTS = {
     "interfaces.errors": ("InputError",),
     "interfaces.obstruction": ("Episode", "FSCLearner", "Obstructor", "Shots"),
     "interfaces.options": ("Options",),
+    "interfaces.removal": ("Removal", "Served"),
     "interfaces.verifier": ("Evidence", "Verifier"),
     "interfaces.watermark": ("Goal", "Proposal", "Secret", "Watermark"),
     "ownership.findings": ("Finding",),

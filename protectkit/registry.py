@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import warnings
+from collections import ChainMap
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
@@ -14,11 +15,18 @@ import pluggy
 from protectkit.interfaces.errors import InputError, require_known
 from protectkit.interfaces.method import Method
 from protectkit.interfaces.obstruction import FSCLearner, Obstructor
+from protectkit.interfaces.removal import Removal
 from protectkit.interfaces.verifier import Verifier
 from protectkit.interfaces.watermark import Watermark
 
-KINDS = ("watermarks", "verifiers", "obstructors", "learners", "removals")
-_BASES = {"watermarks": Watermark, "verifiers": Verifier, "obstructors": Obstructor, "learners": FSCLearner}
+_BASES = {
+    "watermarks": Watermark,
+    "verifiers": Verifier,
+    "obstructors": Obstructor,
+    "learners": FSCLearner,
+    "removals": Removal,
+}
+KINDS = tuple(_BASES)
 
 hookimpl = pluggy.HookimplMarker("protectkit")
 
@@ -27,6 +35,16 @@ class _Hooks:
     @pluggy.HookspecMarker("protectkit")
     def protectkit_methods(self) -> dict[str, dict[str, str]]:
         """Return `{kind: {name: "module:Class"}}`, where a kind is one of `KINDS`."""
+        raise NotImplementedError
+
+    @pluggy.HookspecMarker("protectkit")
+    def protectkit_unusable(self) -> dict[str, str]:
+        """Optional. Return `{name: reason}` for the methods that cannot run here, without importing them."""
+        raise NotImplementedError
+
+    @pluggy.HookspecMarker("protectkit")
+    def protectkit_architectures(self) -> dict[str, str]:
+        """Optional. Return `{library: "module:function"}` for `--arch library:name`; docs/plugins.md has more."""
         raise NotImplementedError
 
 
@@ -43,7 +61,7 @@ _registered: dict[tuple[str, str], Entry] = {}
 
 
 @cache
-def _installed() -> list[Entry]:
+def _installed() -> tuple[list[Entry], pluggy.PluginManager]:
     manager = pluggy.PluginManager("protectkit")
     manager.add_hookspecs(_Hooks)
     found = []
@@ -60,7 +78,15 @@ def _installed() -> list[Entry]:
             ]
         except Exception as error:
             warnings.warn(f"Skipped the broken plugin '{point.name}': {error}", stacklevel=2)
-    return found
+    return found, manager
+
+
+def unusable() -> dict[str, str]:
+    return dict(ChainMap(*_installed()[1].hook.protectkit_unusable()))
+
+
+def architectures() -> dict[str, str]:
+    return dict(ChainMap(*_installed()[1].hook.protectkit_architectures()))
 
 
 def _refuse_duplicate(first: Entry | None, second: Entry) -> None:
@@ -70,7 +96,7 @@ def _refuse_duplicate(first: Entry | None, second: Entry) -> None:
 
 def entries(kind: str) -> dict[str, Entry]:
     named: dict[str, Entry] = {}
-    for entry in (*_installed(), *_registered.values()):
+    for entry in (*_installed()[0], *_registered.values()):
         if entry.kind == kind:
             _refuse_duplicate(named.get(entry.name.lower()), entry)
             named[entry.name.lower()] = entry
@@ -81,13 +107,18 @@ def register(method: type[Method[Any]]) -> type[Method[Any]]:
     """Add a class from a script or notebook. Running its definition again replaces it. Works as a decorator."""
     kind = next((kind for kind, base in _BASES.items() if inspect.isclass(method) and issubclass(method, base)), None)
     if kind is None or not getattr(method, "name", None):
-        raise InputError("Register a subclass of Watermark, Verifier, Obstructor or FSCLearner that has a `name`.")
+        raise InputError("Register a subclass of Watermark, Verifier, Removal, Obstructor or FSCLearner with a `name`.")
     entry = Entry(kind, method.name, f"{method.__module__}.{method.__qualname__}", method)
     existing = entries(kind).get(entry.name.lower())
     if existing and existing.plugin != entry.plugin:
         _refuse_duplicate(existing, entry)
     _registered[kind, entry.name.lower()] = entry
     return method
+
+
+def registered() -> dict[tuple[str, str], Entry]:
+    """What scripts have added. Another process that works for them must update its own with it."""
+    return _registered
 
 
 def version_of(method: type[Method[Any]]) -> int | str:
@@ -99,13 +130,15 @@ def version_of(method: type[Method[Any]]) -> int | str:
 
 def identity(method: Method[Any]) -> list[Any]:
     """All of a method that its results depend on."""
-    origin = f"{type(method).__module__}.{type(method).__qualname__}"
+    origin = f"{type(method).__module__}.{type(method).__name__}"
     return [method.name, origin, version_of(type(method)), method.options.model_dump(mode="json")]
 
 
 def load(kind: str, name: str) -> type[Method[Any]]:
     known = entries(kind)
     entry = known[require_known(kind[:-1], name, known)]
+    if reason := unusable().get(entry.name):
+        raise InputError(f"'{entry.name}' is not usable: {reason}")
     try:
         method: Any = pkgutil.resolve_name(entry.target) if isinstance(entry.target, str) else entry.target
     except Exception as error:

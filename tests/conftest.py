@@ -14,10 +14,15 @@ from protectkit import registry
 from protectkit.cli.main import main
 from protectkit.data.builtin import digits_on_photographs
 from protectkit.engine.device import choose_device
+from protectkit.engine.inference import applied
 from protectkit.engine.training import train
 from protectkit.interfaces.progress import silent
 from protectkit.interfaces.recipe import Recipe
+from protectkit.interfaces.removal import Taker
 from protectkit.interfaces.watermark import Workshop
+from protectkit.ownership.marking import enforce
+from protectkit.ownership.metrics import verification_samples
+from protectkit_backdoorbox.patches import BadNets
 from stand_ins import NAMES, fixed_entropy
 
 # The networks here are too small to keep two threads busy, so the cores go to pytest's workers.
@@ -108,3 +113,38 @@ def dw_key(tmp_path_factory):
     with fixed_entropy():
         protectkit.protect("digits", folder / "out.npz", folder / "key", watermark="dw", preset="smoke", cache=folder)
     return folder / "key"
+
+
+@pytest.fixture(scope="session")
+def backdoored(digits, make_workshop, device):
+    """A taker whose model has `badnets` in it. `after` gives BA and VSR once a removal has been applied."""
+    watermark, clean, recipe = BadNets(), digits[0][:3000], RECIPE.model_copy(update={"epochs": 3, "shift": 0})
+    workshop = make_workshop(clean, count=300)
+    secret = watermark.draw_secret(workshop, np.random.default_rng(0))
+    release = enforce(watermark, watermark.mark(secret, workshop), clean, 300).released(clean)
+    model, test = train(release, recipe, 3, device), digits[1][:500]
+    samples = verification_samples(watermark, [secret], test)
+
+    def taker():
+        return Taker(
+            release, clean, recipe, device, torch.Generator(device).manual_seed(0), lambda: deepcopy(model), silent
+        )
+
+    def served(removal):
+        return removal.serve(removal.retrain(taker()).to(device), taker())
+
+    def measured(one):
+        plain, patched = (
+            applied(one.logits, images.pixels, device).argmax(1).cpu() for images in (test, samples.images)
+        )
+        return (plain == test.labels).float().mean(), samples.success_rate(patched)
+
+    assert measured(protectkit.Served(model))[1] > 0.95
+    return SimpleNamespace(
+        secret=secret,
+        samples=samples,
+        taker=taker,
+        served=served,
+        measured=measured,
+        after=lambda one: measured(served(one)),
+    )

@@ -86,7 +86,9 @@ def test_club_equals_its_double_sum():
 def test_mmd_compares_class_means():
     source, labels = torch.tensor([[0.0], [2], [5]]), torch.tensor([0, 0, 1])
     swapped_within_a_class, moved = [[2.0], [0], [5]], [[1.0], [3], [8]]
-    assert class_conditional_mmd(source, torch.tensor([swapped_within_a_class, moved]), labels).tolist() == [0, 5]
+    assert class_conditional_mmd(
+        source, torch.tensor([swapped_within_a_class, moved]), labels, labels.unique()
+    ).tolist() == [0, 5]
 
 
 def trained_generators(workshop, **changes):

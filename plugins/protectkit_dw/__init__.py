@@ -11,4 +11,5 @@ def protectkit_methods() -> dict[str, dict[str, str]]:
             "decoy-rank": f"{__name__}.verifiers:DecoyRank",
             "domain-t-test": f"{__name__}.verifiers:DomainTest",
         },
+        "removals": {"l2d": f"{__name__}.l2d:Diversify"},
     }

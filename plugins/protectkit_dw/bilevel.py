@@ -42,19 +42,19 @@ class Club(nn.Module):
         return ((unpaired - paired) / log_variance.exp()).mean((1, 2)) / 2
 
 
-def class_conditional_mmd(source: Tensor, shifted: Tensor, labels: Tensor) -> Tensor:
+def class_conditional_mmd(source: Tensor, shifted: Tensor, labels: Tensor, classes: Tensor) -> Tensor:
     """Equation 4 with a linear kernel, a dimension, for each of `shifted` (G, N, D)."""
-    members = (labels.unique()[:, None] == labels).float()
-    return (members / members.sum(1, keepdim=True) @ (shifted - source)).square().mean((1, 2))
+    members = (classes[:, None] == labels).float()
+    return (members / members.sum(1, keepdim=True).clamp(min=1) @ (shifted - source)).square().mean((1, 2))
 
 
-def _standardised(source: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor]:
+def standardised(source: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor]:
     """Without this the backbone would raise the bound just by growing its features."""
     mean, spread = source.mean(0), source.var(0).mean().sqrt() + 1e-6
     return (source - mean) / spread, (shifted - mean) / spread
 
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     loss.backward(inputs=optimizer.param_groups[0]["params"])
     optimizer.step()
     optimizer.zero_grad()
@@ -83,21 +83,22 @@ def train_generators(
         chosen = torch.randperm(len(workshop.data), generator=rng, device=device)[: options.generator_batch]
         batch = workshop.data[chosen.cpu()]
         images, labels = to_float(batch.pixels.to(device)), batch.labels.to(device)
-        source, domains = features(images), []
+        source, domains, classes = features(images), [], batch.labels.unique().to(device)
 
         for group, upper in zip(groups, uppers, strict=True):
             generated = group(draw_mixings(len(group), 1, rng), images)[:, 0]
-            z, z_domain = _standardised(source.detach(), features(generated))
+            z, z_domain = standardised(source.detach(), features(generated))
             for _ in range(_FIT_STEPS):
-                _descend(fit, club.misfit(z, z_domain.detach()))
-            _descend(upper, (club(z, z_domain) + options.lambda1 * class_conditional_mmd(z, z_domain, labels)).sum())
+                descend(fit, club.misfit(z, z_domain.detach()))
+            distance = class_conditional_mmd(z, z_domain, labels, classes)
+            descend(upper, (club(z, z_domain) + options.lambda1 * distance).sum())
             domains.append(generated.detach())
 
         # The lower level sees each image once, in the domain of a generator drawn for it.
         owners = torch.randint(len(untrained), labels.shape, generator=rng, device=device)
         shifted = features(torch.cat(domains)[owners, torch.arange(len(labels), device=device)])
         errors = F.cross_entropy(backbone.head(source), labels) + F.cross_entropy(backbone.head(shifted), labels)
-        _descend(lower, errors - options.lambda2 * club(*_standardised(source, shifted[None])).sum())
+        descend(lower, errors - options.lambda2 * club(*standardised(source, shifted[None])).sum())
 
     weights = {name: torch.cat([group.weights[name].detach() for group in groups]) for name in untrained.weights}
     return Generators(weights, untrained.working_size)

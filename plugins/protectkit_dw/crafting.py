@@ -7,8 +7,6 @@ from torch.nn import functional as F
 from protectkit.engine.gradients import gradient_norms, mean_loss_and_gradient
 from protectkit.engine.inference import batch_size_for
 from protectkit.engine.matching import GradientMatcher
-from protectkit.engine.seeds import next_seed
-from protectkit.engine.training import train
 from protectkit.interfaces.images import Images, to_float, to_pixels
 from protectkit.interfaces.watermark import Proposal, Workshop
 from protectkit_dw.generator import draw_mixings
@@ -75,9 +73,7 @@ def craft(pool: Pool, real: int, count: int, options: DomainOptions, workshop: W
 
     for round_ in workshop.progress(range(options.rounds), "Crafting marks"):
         if round_ or options.warm_start:
-            marked = data.replaced(indices, to_pixels(matcher.images))
-            seed = next_seed(workshop.rng)
-            surrogate = train(marked, workshop.recipe, seed, device, workshop.progress, "the surrogate on the marks")
+            surrogate = matcher.retrained(indices)
         _, target = mean_loss_and_gradient(surrogate, in_secret)
         unseen_loss, unseen_gradient = mean_loss_and_gradient(surrogate, in_unseen)
         if unseen_loss <= lambda4:

@@ -10,6 +10,8 @@ from protectkit_dw.crafting import craft
 from protectkit_dw.options import PRESETS, DomainOptions
 from protectkit_dw.pool import build_pool, open_secret
 
+_MOST_DECOYS = 25
+
 
 class DomainWatermark(Budgeted[DomainOptions]):
     """A marked model classifies one class correctly in a secret domain where other models fail.
@@ -22,6 +24,7 @@ class DomainWatermark(Budgeted[DomainOptions]):
     presets = PRESETS
     goal = Goal.RIGHT
     verifiers = ("decoy-rank", "domain-t-test")
+    keeps_secret_under = frozenset({"rate", "eps", "lambda3", "unseen_domains"})
 
     def check(self, data: Images) -> None:
         if not (self.options.rounds or self.options.warm_start):
@@ -33,6 +36,11 @@ class DomainWatermark(Budgeted[DomainOptions]):
 
     def mark(self, secret: Secret, workshop: Workshop) -> Proposal:
         return craft(*open_secret(secret), workshop.count, self.options, workshop)
+
+    def decoys(self, secret: Secret) -> list[Secret]:
+        pool, real = open_secret(secret)
+        alike = ((pool.labels == pool.labels[real]) & (pool.owners != pool.owners[real])).nonzero()[:, 0].tolist()
+        return [pool.secret(pair) for pair in alike[:: 1 + len(alike) // _MOST_DECOYS]]
 
     def transform(self, secret: Secret, images: Tensor) -> Tensor:
         pool, real = open_secret(secret)

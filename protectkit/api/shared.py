@@ -28,7 +28,11 @@ def display(shown: bool) -> AbstractContextManager[Progress]:
 
 
 def given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value != ()}
+    return {
+        name: value
+        for name, value in values.items()
+        if value is not None and not (isinstance(value, tuple) and not value)
+    }
 
 
 def resolved(location: Location) -> Path:

@@ -9,10 +9,11 @@ from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.options import Options
 from protectkit.interfaces.recipe import Recipe
 from protectkit.obstruction.settings import AuditOptions, BackboneOptions, ProtocolOptions
-from protectkit.ownership.settings import ReleaseOptions
+from protectkit.ownership.settings import ReleaseOptions, StudyOptions
 
 _CORE_OPTIONS: dict[str, type[Options]] = {
     "victim, surrogate and pretraining": Recipe,
+    "study": StudyOptions,
     "release": ReleaseOptions,
     "backbone": BackboneOptions,
     "protocol": ProtocolOptions,
@@ -50,13 +51,18 @@ def list_methods(as_json: bool, options: bool) -> None:
     if as_json and options:
         raise click.UsageError("Give --json or --options, not both.")
     found = {kind: list(registry.entries(kind).values()) for kind in registry.KINDS}
+    unusable = registry.unusable()
     if options:
         _print_options()
     elif as_json:
         listed = {
-            kind: [{"name": one.name, "plugin": one.plugin} for one in entries] for kind, entries in found.items()
+            kind: [{"name": one.name, "plugin": one.plugin, "unusable": unusable.get(one.name)} for one in entries]
+            for kind, entries in found.items()
         }
         click.echo(json.dumps(listed, indent=1))
     else:
         for kind, entries in found.items():
-            click.echo(f"{kind:<12} {', '.join(entry.name for entry in entries) or 'none installed'}")
+            usable = [entry.name for entry in entries if entry.name not in unusable]
+            click.echo(f"{kind:<12} {', '.join(usable) or 'none installed'}")
+        for reason in dict.fromkeys(unusable.values()):
+            click.echo(f"\nNot usable: {', '.join(name for name in unusable if unusable[name] == reason)}\n{reason}")

@@ -21,6 +21,7 @@ Data = Any
 """A name or a path; a pair or a mapping of arrays; or a torch Dataset."""
 
 BUILT_IN = "digits"
+KNOWN_NAMES = (BUILT_IN, *DOWNLOADS)
 _ILLUSTRATIONS = 20
 
 # Pixel sums of CIFAR-10's two splits. They hold in any order, so a copy in a file gets the paper's figures too.
@@ -51,7 +52,7 @@ def _on_disk(data: Data) -> Path | None:
         return None
     path = Path(data).expanduser()
     # A results folder named after a dataset must not hide that dataset; ./cifar10 is the folder.
-    return path if path.is_file() or (path.is_dir() and str(data).lower() not in (BUILT_IN, *DOWNLOADS)) else None
+    return path if path.is_file() or (path.is_dir() and str(data).lower() not in KNOWN_NAMES) else None
 
 
 def _attribute_table(data: Data) -> Path | None:
@@ -84,10 +85,10 @@ def open_source(data: Data, downloads: Path) -> Source:
         return ArraySource({"x": data[0], "y": data[1]})
     if not isinstance(data, str | PathLike | None):
         return TorchSource(data)
-    path, names = Path(data or BUILT_IN), [BUILT_IN, *DOWNLOADS]
+    path = Path(data or BUILT_IN)
     if path.suffix or len(path.parts) != 1 or data == "":
-        raise InputError(f"{data} does not exist. Give a file, a folder or one of: {', '.join(names)}.")
-    return _by_name(require_known("dataset", path.name, names), downloads)
+        raise InputError(f"{data} does not exist. Give a file, a folder or one of: {', '.join(KNOWN_NAMES)}.")
+    return _by_name(require_known("dataset", path.name, KNOWN_NAMES), downloads)
 
 
 def load_dataset(data: Data, downloads: Path, reading: Reading | None = None) -> Dataset:

@@ -1,7 +1,7 @@
 """Running a trained network over many images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +17,13 @@ def batch_size_for(image_size: Sequence[int], device: torch.device) -> int:
 
 
 @torch.no_grad()
-def predict(model: nn.Module, pixels: Tensor) -> Tensor:
-    """Class probabilities (N, K), on the CPU, for uint8 images."""
-    device = device_of(model)
+def applied(network: Callable[[Tensor], Tensor], pixels: Tensor, device: torch.device) -> Tensor:
+    """What `network` gives for uint8 images, as floats on `device`."""
     batches = pixels.split(batch_size_for(pixels.shape[2:], device))
     with fast_precision(device):
-        logits = [model(to_float(batch.to(device))) for batch in batches]
-    return torch.cat(logits).float().softmax(1).cpu()
+        return torch.cat([network(to_float(batch.to(device))) for batch in batches]).float()
+
+
+def predict(model: nn.Module, pixels: Tensor) -> Tensor:
+    """Class probabilities (N, K), on the CPU, for uint8 images."""
+    return applied(model, pixels, device_of(model)).softmax(1).cpu()

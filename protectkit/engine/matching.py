@@ -11,7 +11,10 @@ from torch.nn import functional as F
 
 from protectkit.engine.augment import coin_flips, shift_and_mirror
 from protectkit.engine.gradients import flatten, summed_loss
-from protectkit.interfaces.images import Images, to_float
+from protectkit.engine.graphs import replayed
+from protectkit.engine.seeds import next_seed
+from protectkit.engine.training import train
+from protectkit.interfaces.images import Images, to_float, to_pixels
 from protectkit.interfaces.watermark import Workshop
 
 # r over the norm of the weights: large enough to show in bf16, small enough to stay linear.
@@ -47,20 +50,30 @@ class GradientMatcher:
     def nudge(self, change: Tensor) -> None:
         self.images.add_(change.to(self.images.device)).clamp_(self._low, self._high)
 
+    def retrained(self, indices: Tensor) -> nn.Module:
+        """A new surrogate, trained with the images as they are now at `indices` of the workshop's data."""
+        shop = self.workshop
+        marked, role = shop.data.replaced(indices, to_pixels(self.images)), "the surrogate on the marks"
+        return train(marked, shop.recipe, next_seed(shop.rng), shop.device, shop.progress, role)
+
     def refine(self, model: nn.Module, target: Tensor, steps: int, step_size: float) -> float:
         """Take signed Adam steps, falling from `step_size` times `eps`. Returns the last step's mean cosine."""
         recipe, rng = self.workshop.recipe, self.workshop.rng
         optimizer = torch.optim.Adam([self.images], step_size * self.eps, maximize=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.2, steps)
         self.images.grad = signs = torch.zeros_like(self.images)
+
+        def find_signs(batch: Tensor) -> Tensor:
+            images = self.images[batch].requires_grad_()
+            augmented = shift_and_mirror(images, recipe.shift, coin_flips(len(batch), rng) & recipe.flip, rng)
+            cosine, ascent = cosine_and_ascent(model, augmented, self._labels[batch], target)
+            signs[batch] = torch.autograd.grad(augmented, images, ascent)[0].sign()
+            return cosine
+
+        run = replayed(find_signs, rng)
         for _ in self.workshop.progress(range(steps), "Matching gradients"):
-            cosines = []
-            for batch in torch.randperm(len(signs), generator=rng, device=rng.device).split(recipe.batch_size):
-                images = self.images[batch].requires_grad_()
-                augmented = shift_and_mirror(images, recipe.shift, coin_flips(len(batch), rng) & recipe.flip, rng)
-                cosine, ascent = cosine_and_ascent(model, augmented, self._labels[batch], target)
-                signs[batch] = torch.autograd.grad(augmented, images, ascent)[0].sign()
-                cosines.append(cosine)
+            order = torch.randperm(len(signs), generator=rng, device=rng.device)
+            cosines = [run(batch) for batch in order.split(recipe.batch_size)]
             optimizer.step()
             schedule.step()
             self.images.clamp_(self._low, self._high)

@@ -1,12 +1,9 @@
 """The two ways a recipe can step: Muon for speed, SGD as in the Domain Watermark paper."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
 
-from protectkit.engine.device import fast_precision
+from protectkit.engine.device import device_of, fast_precision
 from protectkit.engine.networks import Classifier
 from protectkit.interfaces.recipe import Recipe
 
@@ -34,30 +31,51 @@ class _FilterMuon(torch.optim.Optimizer):
         for group in self.param_groups:
             for weight in group["params"]:
                 rows, gradient = (tensor.permute(0, 2, 3, 1) for tensor in (weight, weight.grad))
-                velocity = self.state[weight].setdefault("velocity", torch.zeros_like(gradient))
-                velocity.mul_(group["momentum"]).add_(gradient)
+                if not self.state[weight]:
+                    self.state[weight]["velocity"] = torch.zeros_like(gradient)
+                velocity = self.state[weight]["velocity"].mul_(group["momentum"]).add_(gradient)
                 update = _orthogonalised(gradient.add(velocity, alpha=group["momentum"]).flatten(1))
                 # BatchNorm makes the scale free; fixing it replaces weight decay.
-                rows.mul_(len(rows) ** 0.5 / rows.norm()).sub_(update.reshape(rows.shape), alpha=group["lr"])
+                rows.mul_(len(rows) ** 0.5 / rows.norm())
+                if isinstance(group["lr"], Tensor):
+                    rows.addcmul_(update.reshape(rows.shape), group["lr"], value=-1)
+                else:
+                    rows.sub_(update.reshape(rows.shape), alpha=group["lr"])
 
 
-def build_stepper(model: Classifier, recipe: Recipe, steps_an_epoch: int) -> Callable[[], None]:
-    """Return the function that applies the present gradients, clears them and advances the schedule."""
-    rate, steps = recipe.learning_rate, recipe.epochs * steps_an_epoch
-    if recipe.optimizer == "sgd":
-        sgd = torch.optim.SGD(model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=4e-4)
-        schedules = [LambdaLR(sgd, lambda step: 0.1 ** sum(step >= drop * steps_an_epoch for drop in recipe.drops))]
-    else:
-        filters = [weight for weight in model.body.parameters() if weight.ndim == 4]
-        norms = [weight for weight in model.body.parameters() if weight.ndim != 4]
-        groups = [{"params": norms, "lr": rate / 10}, {"params": list(model.head.parameters()), "lr": rate / 40}]
-        optimizers = _FilterMuon(filters, rate), torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True)
-        schedules = [LambdaLR(optimizer, lambda step: 1 - step / steps) for optimizer in optimizers]
+class Stepper:
+    """A recipe's optimisers and their schedule."""
 
-    def step() -> None:
-        for schedule in schedules:
-            schedule.optimizer.step()
-            schedule.step()
-        model.zero_grad()
+    def __init__(self, model: Classifier, recipe: Recipe, steps_an_epoch: int) -> None:
+        self._model, self._recipe, self._steps_an_epoch = model, recipe, steps_an_epoch
+        rate, device = recipe.learning_rate, device_of(model)
+        cuda = device.type == "cuda"
+        self._optimizers: list[torch.optim.Optimizer]
+        if recipe.optimizer == "sgd":
+            sgd = torch.optim.SGD(model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=4e-4, fused=cuda)
+            self._optimizers = [sgd]
+        else:
+            filters = [weight for weight in model.body.parameters() if weight.ndim == 4]
+            norms = [weight for weight in model.body.parameters() if weight.ndim != 4]
+            groups = [{"params": norms, "lr": rate / 10}, {"params": list(model.head.parameters()), "lr": rate / 40}]
+            adam = torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True, capturable=cuda)
+            self._optimizers = [_FilterMuon(filters, rate), adam]
+        self._peaks = [(group, group["lr"]) for optimizer in self._optimizers for group in optimizer.param_groups]
+        if cuda:  # A recorded step can read its rate only from a tensor.
+            for group, peak in self._peaks:
+                group["lr"] = torch.tensor(peak, device=device)
 
-    return step
+    def set_rates(self, step: int) -> None:
+        recipe, epoch = self._recipe, self._steps_an_epoch
+        if recipe.optimizer == "sgd":
+            share = 0.1 ** sum(step >= drop * epoch for drop in recipe.drops)
+        else:
+            share = 1 - step / (recipe.epochs * epoch)
+        for group, peak in self._peaks:
+            group["lr"] = group["lr"].fill_(peak * share) if isinstance(group["lr"], Tensor) else peak * share
+
+    def step(self) -> None:
+        """Apply the present gradients, and clear them."""
+        for optimizer in self._optimizers:
+            optimizer.step()
+        self._model.zero_grad()

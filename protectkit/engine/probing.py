@@ -49,8 +49,8 @@ class Whitener:
     @classmethod
     def fitted(cls, features: Tensor) -> Self:
         centre = features.mean(0)
-        # On the CPU, since MPS has neither double precision nor `eigh`.
-        centred = (features - centre).cpu().double()
+        # MPS has neither double precision nor `eigh`.
+        centred = (features - centre).to("cpu" if features.is_mps else features.device).double()
         variances, directions = torch.linalg.eigh(centred.T @ centred / len(centred))
         return cls(centre, directions.to(centre), variances.clamp(min=0).to(centre))
 

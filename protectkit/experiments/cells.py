@@ -30,6 +30,7 @@ class Cells:
     seed: int
     store: Store
     progress: Progress
+    draw: int = 0
 
     def _trained(self, role: str, images: Images, recipe: Recipe) -> Cell:
         return trained(self.store, images, recipe, derive_seed(self.seed, role), self.progress, role)
@@ -40,7 +41,9 @@ class Cells:
     @property
     def crafting(self) -> Crafting:
         count = marked_count(self.plan.rate, len(self.data.train))
-        return Crafting(self.data.train, count, self.plan.surrogate, self.seed, self.store, self.progress)
+        return Crafting(
+            self.data.train, count, self.plan.surrogate, self.seed, self.store, self.progress, draw=self.draw
+        )
 
     def benign(self) -> Cell:
         return self._trained("the benign model", self.data.train, self.plan.victim)
@@ -49,19 +52,19 @@ class Cells:
         released = Marks(**marks.tensors).released(self.data.train)
         return self._trained(f"the {watermark.name} victim", released, self.plan.victim)
 
-    def _measured(self, kind: str, inputs: list[Cell], settings: list[Any], measure: Callable[[], Any]) -> Any:
+    def measured(self, kind: str, inputs: list[Cell], settings: list[Any], measure: Callable[[], Any]) -> Any:
         everything = {"test": self.data.test.digest, "inputs": [cell.digest for cell in inputs], "settings": settings}
         return self.store.cell(kind, everything, lambda: Content({kind: measure()})).values[kind]
 
     def accuracy(self, model: Cell) -> float:
-        return float(self._measured("accuracy", [model], [], lambda: accuracy(self.suspect(model), self.data.test)))
+        return float(self.measured("accuracy", [model], [], lambda: accuracy(self.suspect(model), self.data.test)))
 
     def effects(self, watermark: Watermark[Any], secret: Cell, victim: Cell, benign: Cell) -> dict[str, Any]:
         def measure() -> dict[str, float | None]:
             suspects = self.suspect(victim), self.suspect(benign)
             return measure_effects(watermark, secret_in(secret), *suspects, self.data.test)
 
-        return dict(self._measured("effects", [secret, victim, benign], identity(watermark), measure))
+        return dict(self.measured("effects", [secret, victim, benign], identity(watermark), measure))
 
     def key(self, watermark: Watermark[Any], secret: Cell) -> Key:
         return key_in_memory(watermark, secret_in(secret), self.data.train, self.data.test)
@@ -74,11 +77,11 @@ class Cells:
             return [{"queries": budget} | p_within(budget, verifier, key, suspect, level) for budget in BUDGETS]
 
         settings = [identity(verifier), identity(watermark), level, BUDGETS]
-        return [Power(**one) for one in self._measured("power", [secret, victim], settings, measure)]
+        return [Power(**one) for one in self.measured("power", [secret, victim], settings, measure)]
 
     def verdict(self, verifier: Verifier[Any], watermark: Watermark[Any], secret: Cell, model: Cell) -> Verdict:
         def measure() -> dict[str, Any]:
             return asdict(run_test(verifier, self.key(watermark, secret), self.suspect(model), self.plan.level))
 
         settings = [identity(verifier), identity(watermark), self.plan.level]
-        return Verdict(**self._measured("verdict", [secret, model], settings, measure))
+        return Verdict(**self.measured("verdict", [secret, model], settings, measure))

@@ -35,6 +35,8 @@ class Crafting:
     progress: Progress
     entropy: int | None = None
     """For the coins of a real key. A benchmark's come from its seed."""
+    draw: int = 0
+    """Another number gives another secret from the same seed and surrogate."""
 
     def surrogate(self, watermark: Watermark[Any]) -> Classifier:
         role, recipe = "the surrogate", watermark.surrogate_recipe(self.recipe)
@@ -50,8 +52,9 @@ class Crafting:
     ) -> Cell:
         """A step that a watermark takes in its workshop, with coins and other randomness of its own."""
         device = self.store.device
-        rng = torch.Generator(device).manual_seed(derive_seed(self.seed, watermark.name, step))
-        coins = np.random.default_rng(self.entropy or derive_seed(self.seed, watermark.name, step, "coins"))
+        seed = derive_seed(self.seed, self.draw) if self.draw else self.seed
+        rng = torch.Generator(device).manual_seed(derive_seed(seed, watermark.name, step))
+        coins = np.random.default_rng(self.entropy or derive_seed(seed, watermark.name, step, "coins"))
         recipe, surrogate = watermark.surrogate_recipe(self.recipe), partial(self.surrogate, watermark)
         workshop = Workshop(self.images, self.count, device, rng, recipe, surrogate, self.progress)
         settings = {
@@ -59,7 +62,7 @@ class Crafting:
             "data": self.images.digest,
             "count": self.count,
             "recipe": self.recipe.model_dump(),
-            "seed": self.seed,
+            "seed": [self.seed, self.draw] if self.draw else self.seed,
         }
         return self.store.cell(step, settings | inputs, lambda: craft(workshop, coins))
 

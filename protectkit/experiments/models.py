@@ -19,7 +19,7 @@ def trained(store: Store, images: Images, recipe: Recipe, seed: int, progress: P
     return store.cell("model", {"data": images.digest, "recipe": recipe.model_dump(), "seed": seed}, compute)
 
 
-def network_in(model: Cell, device: torch.device) -> Classifier:
+def network_in(model: Cell | Content, device: torch.device) -> Classifier:
     network = build_network(model.values["network"], len(model.tensors["head.bias"]), seed=0)
     network.load_state_dict(model.tensors)
     return network.to(device).eval()

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
 from typing import Any
 
+from protectkit.experiments.executors.base import Executor
 from protectkit.experiments.obstruction_cells import Cells, Checkpoint, Trajectory
 from protectkit.experiments.obstruction_plan import Plan
 from protectkit.experiments.obstruction_results import (
@@ -153,17 +156,27 @@ def _result(plan: Plan, store: Store, runs: dict[tuple[str, str], list[Run]]) ->
     )
 
 
-def compare_obstructors(plan: Plan, store: Store, progress: Progress) -> ObstructionResult:
+def _opened(plan: Plan, store: Store, progress: Progress) -> Cells:
+    """A worker's device may not be the one that the plan was made for."""
+    protocols = [(restriction, protocol.on(store.device)) for restriction, protocol in plan.protocols]
+    return Cells(replace(plan, protocols=protocols), store, progress)
+
+
+def _compared(obstructor: int, restricted: int, learner: int, cells: Cells) -> Run:
+    plan = cells.plan
+    (restriction, protocol), learners = plan.protocols[restricted], [plan.learners[learner]]
+    trial = Trial(Trajectory(cells, protocol, plan.obstructors[obstructor], learners))
+    return _run(plan, trial, restriction.name, trial.stop(learners, plan.numbers.budget), learners[0])
+
+
+def compare_obstructors(plan: Plan, executor: Executor) -> ObstructionResult:
     """Each learner meets an obstruction that was made, and stopped, for it alone."""
-    cells = Cells(plan, store, progress)
+    places = list(product(*(range(len(one)) for one in (plan.obstructors, plan.protocols, plan.learners))))
+    found = executor.map(partial(_opened, plan), [partial(_compared, *place) for place in places], "Obstructions")
     runs: dict[tuple[str, str], list[Run]] = {}
-    for obstructor in progress(plan.obstructors, "Obstructors"):
-        for restriction, protocol in progress(plan.protocols, f"Restrictions with {obstructor.name}"):
-            for learner in progress(plan.learners, f"Learners on {restriction.name}"):
-                trial = Trial(Trajectory(cells, protocol, obstructor, [learner]))
-                run = _run(plan, trial, restriction.name, trial.stop([learner], plan.numbers.budget), learner)
-                runs.setdefault((obstructor.name, learner.name), []).append(run)
-    return _result(plan, store, runs)
+    for (obstructor, _, learner), run in zip(places, found, strict=True):
+        runs.setdefault((plan.obstructors[obstructor].name, plan.learners[learner].name), []).append(run)
+    return _result(plan, executor.store, runs)
 
 
 def obstruct_for_release(plan: Plan, store: Store, progress: Progress) -> ObstructionResult:

@@ -29,6 +29,8 @@ SURROGATE: Presets = {
     "paper": {**_PAPER, "network": "resnet18", "epochs": 40},
 }
 
+STUDY: Presets = {"smoke": {"secrets": 2, "networks": ("fast-tiny", "plain")}, "paper": {"unseen_domains": (1, 3, 6)}}
+
 REHEARSAL: Presets = {**VICTIM, "quick": {"network": "fast", "epochs": 4}}
 """For `protect --check`. It is wider than the surrogate, since a taker's network will not be the owner's."""
 

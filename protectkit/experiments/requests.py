@@ -14,6 +14,11 @@ from protectkit.interfaces.options import Options
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
+_BASELINES = {
+    "watermarks": ("badnets", "blended", "wanet", "ubw", "label-consistent", "sleeper-agent", "ubw-c"),
+    "obstructors": ("only-r", "no-f", "ssd"),
+}
+
 
 class Seeds(Options):
     seeds: int = Field(1, ge=1, le=1000)
@@ -30,9 +35,12 @@ def typed_names(texts: str | Sequence[str]) -> list[str]:
 
 
 def method_names(kind: str, texts: str | Sequence[str], required: bool = True) -> tuple[str, ...]:
-    """The names as they are registered, each once."""
-    known = [entry.name for entry in registry.entries(kind).values()]
-    names = tuple(dict.fromkeys(require_known(kind[:-1], name, known) for name in typed_names(texts)))
+    """The names as they are registered, each once. After the first, `all` stands for the baselines of the paper."""
+    known, typed = [entry.name for entry in registry.entries(kind).values()], typed_names(texts)
+    typed[1:] = [
+        one for name in typed[1:] for one in (_BASELINES.get(kind) if name.lower() == "all" else None) or [name]
+    ]
+    names = tuple(dict.fromkeys(require_known(kind[:-1], name, known) for name in typed))
     if required and not names:
         raise InputError(f"Name {'an' if kind[0] == 'o' else 'a'} {kind[:-1]}. Valid: {', '.join(known)}.")
     return names

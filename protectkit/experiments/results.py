@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from protectkit.experiments.studies.records import Study
 from protectkit.interfaces.images import Dataset
 from protectkit.interfaces.verifier import Verdict
 
@@ -92,6 +93,7 @@ class BenchResult(BaseModel):
     cells_reused: int
     unmarked: Unmarked
     rows: list[Row]
+    studies: list[Study] = []
 
 
 def mean_and_spread(values: Sequence[float | None]) -> tuple[float | None, float | None]:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -11,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
-from protectkit.data.files import atomically_written, require_writable
+from protectkit.data.files import atomically_written, explained, require_writable
 from protectkit.engine.device import describe_hardware, has_bf16
 
 # Raise it when the core gives other results for the same settings.
@@ -58,7 +60,7 @@ def total_seconds(*cells: Cell) -> float:
     return sum(cell.own_seconds for cell in cells) + sum(shared.values())
 
 
-def _read(path: Path) -> Cell | None:
+def read_cell(path: Path) -> Cell | None:
     try:
         with safe_open(path, "pt") as file:
             fields = json.loads(file.metadata()["cell"])
@@ -85,6 +87,12 @@ class Store:
         self._running = [_Running()]
         self._start = time.perf_counter()
 
+    def absorb(self, other: "Store") -> None:
+        """Count the cells that a worker's store was asked for."""
+        self.computed |= other.computed
+        self.hardware |= other.hardware
+        self.seconds |= other.seconds
+
     def provenance(self) -> dict[str, Any]:
         """Where and how fast the cells so far were computed, as the fields of a result."""
         return {
@@ -101,15 +109,24 @@ class Store:
         identity = [_CORE_VERSION, self.device.type, has_bf16(self.device), settings]
         name = f"{kind}-{hashlib.sha256(_canonical(identity)).hexdigest()[:32]}"
         path, start = self.folder / f"{name}.safetensors", time.perf_counter()
-        cell = _read(path)
-        if cell is None:
-            cell = self._compute(path, compute)
-            self.computed.add(name)
+        if (cell := read_cell(path)) is None:
+            with self._claimed(path):
+                if (cell := read_cell(path)) is None:
+                    cell = self._compute(path, compute)
+                    self.computed.add(name)
         self.hardware[name] = cell.hardware
         self.seconds |= cell.used | {name: cell.own_seconds}
         self._running[-1].used[name] = cell.seconds
         self._running[-1].waited += time.perf_counter() - start
         return cell
+
+    @contextmanager
+    def _claimed(self, path: Path) -> Iterator[None]:
+        """Waits while another process computes the cell. The system frees the lock of one that dies."""
+        with explained(self.folder):
+            lock = FileLock(self.folder / ".locks" / path.stem).acquire()
+        with lock:
+            yield
 
     def _compute(self, path: Path, compute: Callable[[], Content]) -> Cell:
         start = time.perf_counter()

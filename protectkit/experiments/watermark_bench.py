@@ -1,6 +1,7 @@
 """Mark, train, test and measure: every watermark of a plan under every seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from protectkit.experiments.cells import Cells
 from protectkit.experiments.crafting import secret_in
+from protectkit.experiments.executors.base import Executor
 from protectkit.experiments.plan import Plan, Request, make_plan
 from protectkit.experiments.results import (
     SCENARIOS,
@@ -21,10 +23,12 @@ from protectkit.experiments.results import (
     mean_and_spread,
     summarise,
 )
-from protectkit.experiments.store import Cell, Store, total_seconds
+from protectkit.experiments.store import Cell, total_seconds
+from protectkit.experiments.studies.catalogue import applies
+from protectkit.experiments.studies.jobs import Trial, trials
+from protectkit.experiments.studies.records import Point, Study
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Dataset, to_float, to_pixels
-from protectkit.interfaces.progress import Progress
 from protectkit.interfaces.verifier import Verdict
 from protectkit.interfaces.watermark import Watermark
 from protectkit.ownership.marking import Marks, marked_count
@@ -52,8 +56,8 @@ def _some_queries(cells: Cells, watermark: Watermark[Any], secret: Cell) -> Tens
     return to_pixels(watermark.transform(part, to_float(clean)))
 
 
-def _run(cells: Cells, watermark: Watermark[Any]) -> tuple[Run, Examples]:
-    train = cells.data.train
+def _run(seed: int, watermark: Watermark[Any], cells: Cells) -> tuple[Run, Examples]:
+    cells, train = replace(cells, seed=seed), cells.data.train
     secret_cell = cells.crafting.secret(watermark)
     marks_cell = cells.crafting.marks(watermark, secret_cell)
     victim, benign = cells.victim(watermark, marks_cell), cells.benign()
@@ -88,24 +92,54 @@ def _check(plan: Plan, data: Dataset) -> None:
         watermark.check(data.train)
 
 
-def run_bench(
-    request: Request, data: Dataset, store: Store, progress: Progress
-) -> tuple[BenchResult, dict[str, Examples]]:
+def _unmarked(seed: int, cells: Cells) -> float:
+    cells = replace(cells, seed=seed)
+    return cells.accuracy(cells.benign())
+
+
+def _trials(plan: Plan, data: Dataset) -> list[Trial]:
+    """Those of every study, checked."""
+    found = [
+        trial
+        for study, watermark, seed in product(plan.studies, plan.watermarks, plan.seeds)
+        if applies(study, watermark)
+        for trial in trials(study, watermark, seed, plan)
+    ]
+    for trial in found:
+        marked_count((trial.plan or plan).rate, len(data.train))
+        for method in filter(None, (trial.watermark, trial.removal)):
+            method.check(data.train)
+    return found
+
+
+def _studies(plan: Plan, asked: list[Trial], points: list[Point]) -> list[Study]:
+    by_study: dict[str, list[Point]] = {}
+    for trial, point in zip(asked, points, strict=True):
+        by_study.setdefault(trial.study, []).append(point)
+    return [
+        Study(name=name, points=found, skipped=[one.name for one in plan.watermarks if not applies(name, one)])
+        for name, found in by_study.items()
+    ]
+
+
+def run_bench(request: Request, data: Dataset, executor: Executor) -> tuple[BenchResult, dict[str, Examples]]:
     plan = make_plan(request, data.name)
     _check(plan, data)
-    runs: dict[str, list[Run]] = {watermark.name: [] for watermark in plan.watermarks}
-    examples: dict[str, Examples] = {}
-    unmarked = []
-    for seed in progress(plan.seeds, "Seeds"):
-        cells = Cells(plan, data, seed, store, progress)
-        unmarked.append(cells.accuracy(cells.benign()))
-        for watermark in progress(plan.watermarks, "Watermarks"):
-            run, shown = _run(cells, watermark)
-            runs[watermark.name].append(run)
-            examples.setdefault(watermark.name, shown)
+    asked, pairs = _trials(plan, data), list(product(plan.seeds, plan.watermarks))
+    jobs: list[Any] = [*(partial(_unmarked, seed) for seed in plan.seeds), *(partial(_run, *pair) for pair in pairs)]
+    opener = partial(Cells, plan, data, 0)
+    found = executor.map(opener, jobs, "Watermarks")
+    points = executor.map(opener, asked, "Studies") if asked else []
 
+    unmarked = found[: len(plan.seeds)]
+    runs: dict[str, list[Run]] = {}
+    examples: dict[str, Examples] = {}
+    for (_, watermark), (run, shown) in zip(pairs, found[len(plan.seeds) :], strict=True):
+        runs.setdefault(watermark.name, []).append(run)
+        examples.setdefault(watermark.name, shown)
     options = {method.name: method.options for method in [*plan.watermarks, *plan.verifiers.values()]}
-    options |= {"victim": plan.victim, "surrogate": plan.surrogate}
+    options |= {"victim": plan.victim, "surrogate": plan.surrogate} | ({"study": plan.study_options} if asked else {})
+    options |= {name: strengths[0].removal.options for name, strengths in plan.removals.items()}
     result = BenchResult(
         command=request.command(),
         data=DataRecord.of(data),
@@ -114,8 +148,9 @@ def run_bench(
         rate=plan.rate,
         level=plan.level,
         options={owner: values.model_dump(mode="json") for owner, values in options.items()},
-        **store.provenance(),
+        **executor.store.provenance(),
         unmarked=Unmarked(ba=fmean(unmarked), spread=mean_and_spread(unmarked)[1], ba_by_seed=unmarked),
         rows=[summarise(name, method_runs) for name, method_runs in runs.items()],
+        studies=_studies(plan, asked, points),
     )
     return result, examples

@@ -19,9 +19,15 @@ def _read_fraction(value: object) -> object:
 Share = Annotated[float, BeforeValidator(_read_fraction), Field(gt=0, le=1)]
 """A number in (0, 1], which may be typed as a fraction such as 16/255."""
 
-Counts = Annotated[
-    tuple[PositiveInt, ...], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
-]
+
+def several(value: Any) -> list[Any]:
+    """A list, one value, or text with commas."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+Counts = Annotated[tuple[PositiveInt, ...], BeforeValidator(several)]
 """Positive whole numbers, which may be typed as 5,9,13."""
 
 

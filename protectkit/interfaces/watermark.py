@@ -27,7 +27,7 @@ class Secret:
 
     tensors: dict[str, Tensor]
     label: int | None = None
-    """The class that the mark is tied to, if any."""
+    """The class that the mark is tied to, if any. A tensor `source` names the only class that the mark acts on."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class Watermark(Method[OptionsT], ABC):
     has_members: ClassVar[bool] = False
     """If true, the test asks about training images. The secret's tensor `members` indexes them in `workshop.data`, the
     most telling first. The key keeps as many of their originals as it has room for, and no other data is marked."""
+    keeps_secret_under: ClassVar[frozenset[str]] = frozenset()
+    """Options, and `rate`, that `draw_secret` does not read. A sweep of one of them draws no new secret."""
 
     @property
     def pixel_budget(self) -> float | None:
@@ -113,6 +115,10 @@ class Watermark(Method[OptionsT], ABC):
     def parts(self, secret: Secret) -> list[Secret]:
         """What `transform` takes. A secret that holds many patterns gives one part for each, with its class."""
         return [secret] if self.goal else []
+
+    def decoys(self, secret: Secret) -> list[Secret]:
+        """A few transforms like the secret's that were never released. Without any, studies use another owner's."""
+        return []
 
 
 class BudgetOptions(Options):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +56,11 @@ class Protocol(ABC):
         self.seen, self.judged = self._divide(others)
         """The other classes that the owner trains on, and those that the collateral drop is measured on."""
         self._owner, self.learner_pool = Pool(split.owner, device), Pool(split.learner, device)
+
+    def on(self, device: torch.device) -> Self:
+        if device == self.device:
+            return self
+        return type(self)(self.split, frozenset(self.restricted), self.options, self.seed, device)
 
     @abstractmethod
     def _divide(self, others: list[int]) -> tuple[list[int], list[int]]: ...

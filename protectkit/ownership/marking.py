@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from protectkit.engine.inference import batch_size_for
 from protectkit.interfaces.errors import InputError
-from protectkit.interfaces.images import Images, to_pixels
-from protectkit.interfaces.watermark import Proposal, Watermark
+from protectkit.interfaces.images import Images, to_float, to_pixels
+from protectkit.interfaces.watermark import Proposal, Secret, Watermark
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ def marked_count(rate: float, size: int) -> int:
     if not count:
         raise InputError(f"A rate of {rate:g} marks none of {size} images. The lowest that marks one is 1/{size}.")
     return count
+
+
+def transformed(watermark: Watermark[Any], part: Secret, pixels: Tensor) -> Tensor:
+    """uint8 images under a transform, a few at a time so that their floats stay in the processor's cache."""
+    result, size = torch.empty_like(pixels), 2 * batch_size_for(pixels.shape[2:], pixels.device)
+    for given, place in zip(pixels.split(size), result.split(size), strict=True):
+        place.copy_(to_pixels(watermark.transform(part, to_float(given))))
+    return result
 
 
 def budget_levels(watermark: Watermark[Any]) -> int:

@@ -1,6 +1,7 @@
 """What a watermark achieves and what it costs, measured by the core on held-out images."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Images, to_float
 from protectkit.interfaces.watermark import Goal, Secret, Watermark
+from protectkit.ownership import marking
 from protectkit.ownership.verification import Suspect, ask
 
 _IMAGES_A_TRANSFORM = 256
@@ -19,11 +21,41 @@ _PASSES_A_ROUND, _FINALISTS = 2, 3
 
 def verification_mask(goal: Goal, secret: Secret, labels: Tensor) -> Tensor:
     """Which images, once transformed, are a watermark's verification samples."""
+    if "source" in secret.tensors:
+        return labels == secret.tensors["source"]
     if goal is Goal.WRONG:
         return torch.ones_like(labels, dtype=torch.bool)
     if secret.label is None:
         raise InputError(f"A watermark whose goal is {goal.name} must give its secret a label.")
     return labels == secret.label if goal is Goal.RIGHT else labels != secret.label
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Verification samples with their true labels, the images that they were made from, and what each should get."""
+
+    images: Images
+    originals: Tensor
+    wanted: Tensor | None
+    """`None` if any wrong class will do."""
+
+    def success_rate(self, given: Tensor) -> float:
+        return _share(given != self.images.labels if self.wanted is None else given == self.wanted)
+
+
+def verification_samples(watermark: Watermark[Any], parts: Sequence[Secret], test: Images) -> Samples:
+    """One pass over the test images that fit, which several `parts` share out."""
+    assert watermark.goal
+    rows, pixels, wanted = [], [], []
+    for number, part in enumerate(parts):
+        fitting = verification_mask(watermark.goal, part, test.labels).nonzero()[:, 0]
+        each = math.ceil(len(fitting) / len(parts))
+        rows.append(fitting[(torch.arange(each) + number * each) % len(fitting)])
+        pixels.append(marking.transformed(watermark, part, test.pixels[rows[-1]]))
+        wanted += [part.label] * each
+    chosen = test[torch.cat(rows)]
+    images = Images(torch.cat(pixels), chosen.labels, test.classes)
+    return Samples(images, chosen.pixels, None if watermark.goal is Goal.WRONG else torch.tensor(wanted))
 
 
 def _share(hits: Tensor) -> float:

@@ -1,12 +1,12 @@
 """What `bench --out` writes."""
 
 import csv
+import re
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 from typing import Any
-
-from pydantic import BaseModel
 
 from protectkit.data.files import atomically_written
 from protectkit.experiments.obstruction_results import Drops, ObstructionResult, Outcome
@@ -14,7 +14,10 @@ from protectkit.experiments.results import BenchResult
 from protectkit.experiments.watermark_bench import Examples
 from protectkit.report.curves import curves_png
 from protectkit.report.obstruction_tables import obstruction_tables
+from protectkit.report.pages import rendered
 from protectkit.report.picture import examples_png
+from protectkit.report.study_plots import study_png
+from protectkit.report.study_tables import study_table
 from protectkit.report.table import Table, to_latex, to_markdown
 from protectkit.report.watermark_tables import watermark_tables
 
@@ -53,11 +56,38 @@ def _power_records(result: BenchResult) -> list[dict[str, Any]]:
     return [{"method": method, "seed": run.seed, **vars(power)} for method, run in runs for power in run.power]
 
 
-def _write(folder: Path, result: BaseModel, tables: Sequence[Table], others: Mapping[str, bytes]) -> None:
+def _study_records(result: BenchResult) -> list[dict[str, Any]]:
+    return [
+        {"study": study.name, **point.model_dump(include={"method", "seed", "model"})}
+        | {"setting": " ".join(f"{name}={value}" for name, value in point.setting.items())}
+        | {f"{test} {name}": getattr(one, name) for test, one in point.tests.items() for name in ("p_value", "verdict")}
+        | point.figures
+        for study in result.studies
+        for point in study.points
+    ]
+
+
+def tables_of(result: BenchResult | ObstructionResult) -> list[Table]:
+    if isinstance(result, ObstructionResult):
+        return obstruction_tables(result)
+    return watermark_tables(result) + [study_table(study, result.level) for study in result.studies]
+
+
+def _write(
+    folder: Path,
+    result: BenchResult | ObstructionResult,
+    sheets: Mapping[str, list[Any]],
+    pictures: Mapping[str, bytes],
+) -> None:
+    """The first picture belongs to the first table, and the others to the last tables."""
+    tables, (first, *others) = tables_of(result), (b64encode(picture).decode() for picture in pictures.values())
+    beneath = [first, *[None] * (len(tables) - len(others) - 1), *others]
     contents = {
         "tables.md": "\n".join(map(to_markdown, tables)).encode(),
         "tables.tex": "\n".join(map(to_latex, tables)).encode(),
-        **others,
+        "report.html": rendered("bench.html", result=result, sections=zip(tables, beneath, strict=True)).encode(),
+        **{name: to_csv(records).encode() for name, records in sheets.items()},
+        **pictures,
         "results.json": f"{result.model_dump_json(indent=1)}\n".encode(),
     }
     for name, content in contents.items():
@@ -66,13 +96,16 @@ def _write(folder: Path, result: BaseModel, tables: Sequence[Table], others: Map
 
 
 def write_bench(result: BenchResult, examples: Mapping[str, Examples], folder: Path) -> None:
-    others = {
-        "table1.csv": to_csv(_performance_records(result)).encode(),
-        "table2.csv": to_csv(_verification_records(result)).encode(),
-        "table3.csv": to_csv(_power_records(result)).encode(),
-        "examples.png": examples_png(examples),
+    sheets = {
+        "table1.csv": _performance_records(result),
+        "table2.csv": _verification_records(result),
+        "table3.csv": _power_records(result),
+    } | ({"studies.csv": _study_records(result)} if result.studies else {})
+    plots = {
+        f"study-{re.sub('[^a-z0-9]+', '-', one.name.lower())}.png": study_png(one, result.level)
+        for one in result.studies
     }
-    _write(folder, result, watermark_tables(result), others)
+    _write(folder, result, sheets, {"examples.png": examples_png(examples), **plots})
 
 
 def _drop_records(result: ObstructionResult) -> list[dict[str, Any]]:
@@ -98,5 +131,4 @@ def _drop_records(result: ObstructionResult) -> list[dict[str, Any]]:
 
 
 def write_obstruction(result: ObstructionResult, folder: Path) -> None:
-    others = {"drops.csv": to_csv(_drop_records(result)).encode(), "curves.png": curves_png(result)}
-    _write(folder, result, obstruction_tables(result), others)
+    _write(folder, result, {"drops.csv": _drop_records(result)}, {"curves.png": curves_png(result)})

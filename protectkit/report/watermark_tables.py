@@ -21,13 +21,13 @@ _ANSWERS = {"labels": "Labels", "probabilities": "Scores"}
 _PAPER_LABEL = "(paper)"
 
 
-def _figure(mean: float | None, spread: float | None, style: str) -> str:
+def figure_text(mean: float | None, spread: float | None, style: str) -> str:
     if mean is None:
         return "-"
     return f"{mean:z{style}}" if spread is None else f"{mean:z{style}} ±{spread:{style}}"
 
 
-def _p(value: float) -> str:
+def p_text(value: float) -> str:
     return f"{value:.3f}" if value >= 0.001 else f"{value:.0e}" if value >= 1e-300 else "<1e-300"
 
 
@@ -40,11 +40,11 @@ def _table(title: str, header: list[str], rows: list[list[str]], label_columns: 
 def _performance(result: BenchResult, setting: str) -> Table:
     paper = PAPER.get(result.data.name)
     styles = [style for _, style in _COLUMNS.values()]
-    rows = [["unmarked", _figure(result.unmarked.ba, result.unmarked.spread, styles[0])]]
+    rows = [["unmarked", figure_text(result.unmarked.ba, result.unmarked.spread, styles[0])]]
     if paper:
-        rows.append([_PAPER_LABEL, _figure(paper.unmarked_ba, None, styles[0])])
+        rows.append([_PAPER_LABEL, figure_text(paper.unmarked_ba, None, styles[0])])
     for row in result.rows:
-        figures = (_figure(getattr(row, name), row.spread[name], style) for name, (_, style) in _COLUMNS.items())
+        figures = (figure_text(getattr(row, name), row.spread[name], style) for name, (_, style) in _COLUMNS.items())
         rows.append([row.method, *figures])
         if paper and row.method in paper.performance:
             rows.append([_PAPER_LABEL, *map(format, paper.performance[row.method], styles)])
@@ -64,7 +64,7 @@ def _verification_row(row: Row, verifier: str) -> list[str]:
     right = 0
     for scenario in SCENARIOS:
         delta_p = mean_and_spread([test[scenario].delta_p for test in tests])
-        cells += [_figure(*delta_p, ".2f"), _p(worst_p(row.runs, verifier, scenario))]
+        cells += [figure_text(*delta_p, ".2f"), p_text(worst_p(row.runs, verifier, scenario))]
         expected = "trained-on-data" if scenario == "malicious" else "no-evidence"
         right += sum(test[scenario].verdict == expected for test in tests)
     return [*cells, f"{right}/{len(tests) * len(SCENARIOS)}"]
@@ -78,7 +78,9 @@ def _verification(result: BenchResult, setting: str) -> Table:
             rows.append(_verification_row(row, verifier))
             if paper and verifier in paper.verification:
                 figures = paper.verification[verifier].values()
-                rows.append([_PAPER_LABEL, "", *(cell for delta_p, p in figures for cell in (f"{delta_p:.2f}", _p(p)))])
+                rows.append(
+                    [_PAPER_LABEL, "", *(cell for delta_p, p in figures for cell in (f"{delta_p:.2f}", p_text(p)))]
+                )
     header = ["Method", "Test", *(cell for name in _SCENARIO_NAMES for cell in (f"{name} ΔP", "p")), "Right"]
     notes = [
         "Independent-D: the marked model, another secret. Independent-M: the benign model, the real secret."
@@ -100,7 +102,7 @@ def _power(result: BenchResult, setting: str) -> Table:
     columns = [(answers, budget) for answers in _ANSWERS for budget in BUDGETS]
     found = [[median_p(row, *column) for column in columns] for row in result.rows]
     rows = [
-        [row.method, *("-" if p is None else _p(p) for p in ps)] for row, ps in zip(result.rows, found, strict=True)
+        [row.method, *("-" if p is None else p_text(p) for p in ps)] for row, ps in zip(result.rows, found, strict=True)
     ]
     header = ["Method", *(f"{_ANSWERS[answers]} {budget:,}" for answers, budget in columns)]
     notes = [

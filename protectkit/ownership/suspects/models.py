@@ -1,5 +1,6 @@
 """Suspects that run here: a callable, or a model in a file."""
 
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from protectkit import registry
 from protectkit.engine.inference import batch_size_for
 from protectkit.engine.networks import Classifier, build_network
 from protectkit.engine.seeds import seeded_globally
@@ -108,6 +110,9 @@ def _architecture(typed: str, classes: int) -> tuple[nn.Module, Feed]:
     import torchvision
 
     library, _, name = typed.strip().lower().rpartition(":")
+    if builder := registry.architectures().get(library):
+        model, size = pkgutil.resolve_name(builder)(name, classes)
+        return model, Feed(size)
     if library in ("", "torchvision") and name in torchvision.models.list_models(torchvision.models):
         side = torchvision.models.get_model_weights(name)["DEFAULT"].transforms().crop_size[0]
         return torchvision.models.get_model(name, num_classes=classes), Feed((side, side), _IMAGENET)

@@ -1,0 +1,40 @@
+"""protectkit against its peers. Both sides of a work are timed in the same run, each in a process of its own.
+
+BACKDOORBOX_PATH=CHECKOUT python benchmarks/speed.py cifar10.npz [WORK ...]
+
+It writes results/speed-cpu.json or results/speed-cuda.json, and keeps there the works that are not named.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from running import record
+from speeds import commands, engine, few_shot, growth
+from speeds.timing import DEVICE
+
+WORKS = {
+    "training": engine.training,
+    "training-fp32": engine.training_in_fp32,
+    "accuracy-for-time": engine.accuracy_for_time,
+    "matching": engine.matching,
+    "stamping": engine.stamping,
+    "few-shot": few_shot.compare,
+    "verify": commands.verifying,
+    "protect": commands.protecting,
+    "start-up": commands.starting,
+    "growth": growth.measure,
+}
+
+
+def main(data: str, *names: str) -> None:
+    path = Path(__file__).parent / "results" / f"speed-{DEVICE.type}.json"
+    for name in names or WORKS:
+        found = WORKS[name](str(Path(data).resolve()))
+        print(name, json.dumps(found), flush=True)
+        works = json.loads(path.read_text())["works"] if path.exists() else {}
+        record(path.stem, "0", arguments=[data, "WORK"], works=works | {name: found})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
