@@ -113,7 +113,8 @@ def bench(  # type: ignore[misc]
     """
     typed = {name: value for name, value in locals().items() if name not in ("plan", "progress")}
     filed = read_plan_file(Path(plan).expanduser()) if plan else {}
-    arguments = given(**filed) | given(**typed) | {"options": {**filed.get("options", {}), **(options or {})}}
+    arguments = given(**filed) | given(**typed)
+    arguments["options"] = {**filed.get("options", {}), **(options or {})}
     watermark, obstructor, out = (arguments.pop(name, None) for name in ("watermark", "obstructor", "out"))
     if (watermark is None) == (obstructor is None):
         raise InputError("Give either --watermark or --obstructor; `protectkit list` shows the names.")

@@ -39,7 +39,7 @@ _DEFAULT = click.core.ParameterSource.DEFAULT
 @click.option("--executor", default="local", metavar="NAME", help="local, or ray for a Ray cluster.")
 @click.option("--workers", type=int, metavar="N", help="Processes on this machine.  [default: one for each GPU]")
 @click.pass_context
-def bench(context: click.Context, **arguments: Any) -> None:
+def bench(context: click.Context, /, **arguments: Any) -> None:
     """Compare watermarks, or obstructors, and print their paper's tables."""
     from protectkit.api import benchmarking
     from protectkit.report.files import tables_of

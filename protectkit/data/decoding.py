@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from protectkit.interfaces.errors import InputError
@@ -64,10 +64,14 @@ class Picture:
         with self.opened() as stored:
             if size and stored is not self.content:
                 stored.draft(None, (3 * max(size),) * 2)  # A JPEG decodes much faster at a fraction of its size.
-            image = ImageOps.exif_transpose(stored)
+            stored.load()
+            # Pillow copies an image to turn or convert it, even where nothing changes.
+            upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            image = stored if upright else ImageOps.exif_transpose(stored)
             if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+            if image.mode != "RGB":
+                image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
         if size and size != (image.height, image.width):
             image = ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)
         return np.asarray(image)

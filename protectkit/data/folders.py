@@ -1,8 +1,8 @@
 """A folder for each class, as ImageNet has, with or without train, val and test above them."""
 
+import hashlib
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
@@ -13,6 +13,7 @@ from protectkit.interfaces.errors import InputError
 
 # These hold thumbnails or earlier versions, which would give the marks away.
 _PRIVATE = re.compile(r"\.|__MACOSX$|Thumbs\.db$|@eaDir$", re.IGNORECASE)
+_PIECE_BYTES = 2**16
 
 
 def files_in(folder: Path) -> list[str]:
@@ -35,20 +36,28 @@ def files_in(folder: Path) -> list[str]:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def copy_files(folder: Path, contents: Mapping[str, tuple[str, Path | None]], out: Path) -> None:
+def copy_files(folder: Path, contents: Mapping[str, tuple[str, Path | None]], out: Path) -> dict[str, str]:
     """Each name under `out` gets the mode and times of a file of `folder`, and its bytes unless others are given.
 
     All are made alike and in the order of their names, so that no time or inode number sets some apart.
+    Returns each one's SHA-256.
     """
     for parent in sorted({name.rpartition("/")[0] for name in contents}):
         (out / parent).mkdir(parents=True, exist_ok=True)
+    digests = {}
+    # With plain strings, since making paths would take as long as copying small files.
     for name, (original, replacement) in sorted(contents.items()):
-        source, target = folder / original, out / name
-        status = source.stat()
-        shutil.copyfile(replacement or source, target)
-        target.chmod(status.st_mode & 0o777)
+        source, target, digest = f"{folder}/{original}", f"{out}/{name}", hashlib.sha256()
+        status = os.stat(source)  # noqa: PTH116
+        with open(replacement or source, "rb", 0) as read, open(target, "wb") as written:  # noqa: PTH123
+            while piece := read.read(_PIECE_BYTES):
+                digest.update(piece)
+                written.write(piece)
+        os.chmod(target, status.st_mode & 0o777)  # noqa: PTH101
         # Not the time of access: marked files were read last.
         os.utime(target, ns=(status.st_mtime_ns, status.st_mtime_ns))
+        digests[name] = digest.hexdigest()
+    return digests
 
 
 class FolderSource(Source):
@@ -88,5 +97,4 @@ class FolderSource(Source):
                 names = (moved.with_stem(f"{moved.stem}{number or ''}").as_posix() for number in count())
                 steps = [next(name for name in names if name not in contents)]
             contents["/".join(steps)] = original, change.content
-        copy_files(self.path, contents, out)
-        return Written(folder_sha256(out))
+        return Written(folder_sha256(out, copy_files(self.path, contents, out)))

@@ -115,5 +115,4 @@ class ManifestSource(Source):
         else:
             (out / table).parent.mkdir(parents=True)
             (out / table).write_bytes(rewritten)
-        copy_files(root, contents, out)
-        return Written(folder_sha256(out))
+        return Written(folder_sha256(out, copy_files(root, contents, out)))

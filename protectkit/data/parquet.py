@@ -127,9 +127,9 @@ class ParquetSource(Source):
             self._rewrite(self.path, 0, by_row, out)
             return Written(file_sha256(out))
         others = [name for name in self._files if self.path / name not in self._tables]
-        copy_files(self.path, {name: (name, None) for name in others}, out)
+        copied = copy_files(self.path, {name: (name, None) for name in others}, out)
         # Tables without a mark too, or their writer's name would set them apart.
         for table, start in zip(self._tables, self._starts, strict=False):
             (target := out / table.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
             self._rewrite(table, start, by_row, target)
-        return Written(folder_sha256(out))
+        return Written(folder_sha256(out, copied))

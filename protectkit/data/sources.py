@@ -1,6 +1,7 @@
 """A labelled dataset in the form that its owner keeps it: read piece by piece, and written again in that form."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,12 +76,13 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def folder_sha256(folder: Path) -> str:
-    """Of the lines that `sha256sum` prints for its files, in the order of their paths' bytes."""
-    names = sorted(bytes(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+def folder_sha256(folder: Path, known: Mapping[str, str]) -> str:
+    """Of the lines that `sha256sum` prints for its files, in the order of their paths' bytes. Some are `known`."""
+    walked = ((Path(parent).relative_to(folder).as_posix(), files) for parent, _, files in os.walk(folder))
+    names = [f"{parent}/{name}".removeprefix("./") for parent, files in walked for name in files]
     digest = hashlib.sha256()
-    for name in names:
-        digest.update(f"{file_sha256(folder / name.decode(errors='surrogateescape'))}  ./".encode() + name + b"\n")
+    for name in sorted(names, key=os.fsencode):
+        digest.update(os.fsencode(f"{known.get(name) or file_sha256(folder / name)}  ./{name}\n"))
     return digest.hexdigest()
 
 

@@ -171,7 +171,7 @@ def _compared(obstructor: int, restricted: int, learner: int, cells: Cells) -> R
 
 def compare_obstructors(plan: Plan, executor: Executor) -> ObstructionResult:
     """Each learner meets an obstruction that was made, and stopped, for it alone."""
-    places = list(product(*(range(len(one)) for one in (plan.obstructors, plan.protocols, plan.learners))))
+    places = list(product(range(len(plan.obstructors)), range(len(plan.protocols)), range(len(plan.learners))))
     found = executor.map(partial(_opened, plan), [partial(_compared, *place) for place in places], "Obstructions")
     runs: dict[tuple[str, str], list[Run]] = {}
     for (obstructor, _, learner), run in zip(places, found, strict=True):

@@ -107,8 +107,9 @@ def _trials(plan: Plan, data: Dataset) -> list[Trial]:
     ]
     for trial in found:
         marked_count((trial.plan or plan).rate, len(data.train))
-        for method in filter(None, (trial.watermark, trial.removal)):
-            method.check(data.train)
+        trial.watermark.check(data.train)
+        if trial.removal:
+            trial.removal.check(data.train)
     return found
 
 

@@ -11,7 +11,8 @@ from protectkit import registry
 from protectkit.experiments.store import Store
 from protectkit.interfaces.progress import Progress, silent
 
-BenchT, T = TypeVar("BenchT"), TypeVar("T")
+BenchT = TypeVar("BenchT")
+T = TypeVar("T")
 Opener = Callable[[Store, Progress], BenchT]
 """Makes what the jobs work on, where they run."""
 

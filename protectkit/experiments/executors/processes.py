@@ -17,7 +17,7 @@ from protectkit.interfaces.progress import Progress
 
 
 def _work(package: bytes, job: Callable[[Any], T], folder: Path, kind: str) -> tuple[T, Store]:
-    return work(package, job, Store(folder, torch.device(kind, 0 if kind == "cuda" else None)))
+    return work(package, job, Store(folder, torch.device("cuda:0" if kind == "cuda" else kind)))
 
 
 class Processes(Executor):
