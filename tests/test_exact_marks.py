@@ -14,7 +14,9 @@ from torch.nn import functional as F
 from protectkit.engine.gradients import mean_loss_and_gradient
 from protectkit.engine.inference import predict
 from protectkit.engine.matching import cosine_and_ascent
+from protectkit.engine.training import train
 from protectkit.interfaces.images import Images, to_float, to_pixels
+from protectkit.interfaces.recipe import Recipe
 from protectkit.ownership.marking import enforce
 from protectkit.ownership.verification import ask, key_in_memory, p_within, run_test
 from protectkit_keyed.keyed import Keyed, SignFlip
@@ -137,10 +139,12 @@ def test_two_classes_get_fainter_patterns_that_no_two_images_share(make_workshop
     assert (marks.pixels.int() - key.members.pixels).abs().max() == 5 and len(key.secret.tensors["coins"]) == 500
 
 
-def test_queries_exaggerate_the_patterns_only_on_an_easy_task(make_workshop, digits):
+def test_queries_exaggerate_the_patterns_only_on_an_easy_task(make_workshop, digits, device):
     shuffled = replace(digits[0], labels=digits[0].labels.flip(0))
+    # The shared surrogate lies too close to the threshold.
+    sure = train(digits[0], Recipe(network="plain", epochs=3, batch_size=64, flip=False), 2, device)
     for data, reach in ((digits[0], 32), (shuffled, 16)):
-        key, _ = marked(Keyed(), make_workshop(data, count=500), digits[1])
+        key, _ = marked(Keyed(), replace(make_workshop(data, count=500), surrogate=lambda: sure), digits[1])
         views = to_pixels(torch.cat(list(SignFlip().changed(views=3).queries(key)))).int()[::2].chunk(3)
         shifted = F.pad(key.members.pixels.float(), (2, -2, 2, -2), "reflect")
         assert [(views[0] - key.members.pixels).abs().max(), (views[2] - shifted).abs().max()] == [16, reach]

@@ -1,7 +1,7 @@
 """Watermarks that stamp a corner patch on random images and change their labels."""
 
 from dataclasses import replace
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -58,7 +58,7 @@ PatchT = TypeVar("PatchT", bound=PatchOptions)
 
 
 class Patched(Relabelling[PatchT]):
-    options_class = PatchOptions
+    options_class: ClassVar[type[Options]] = PatchOptions
 
     def check(self, data: Images) -> None:
         if (self.options.side or 0) > min(data.size):

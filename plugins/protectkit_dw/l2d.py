@@ -52,7 +52,7 @@ class Diversify(Removal[DiversifyOptions]):
         seed, classes = next_seed(taker.rng), torch.arange(len(data.classes), device=device)
         model = untrained(data, recipe, seed, device)
         # Without the wave, which is a trait of our marks that an innocent trainer would not know.
-        generator = draw_generators(1, data.size, DomainOptions(wave=0), taker.rng).trainable()
+        generator = draw_generators(1, data.size, DomainOptions.parse("dw", {"wave": 0}), taker.rng).trainable()
         with seeded_globally(seed):
             club = Club(model.head.in_features).to(device)
         fit_club = torch.optim.Adam(club.parameters(), 0.003, fused=True, capturable=device.type == "cuda")

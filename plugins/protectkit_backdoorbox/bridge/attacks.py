@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,8 +24,8 @@ def _stacked(dataset: Any) -> Tensor:
 
 
 class _Bridged:
-    name: Any
-    version: Any = SourceVersion("attacks")
+    name: ClassVar[str]
+    version: ClassVar[Any] = SourceVersion("attacks")
 
     @abstractmethod
     def _arguments(self, secret: Secret, size: tuple[int, int]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """BackdoorBox's defenses as removals."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -23,7 +23,7 @@ _CLEAN_SHARE = 0.1
 
 
 class _Bridged(Removal[OptionsT]):
-    version: Any = SourceVersion("defenses")
+    version: ClassVar[Any] = SourceVersion("defenses")
 
     def _defense(self, taker: Taker, **arguments: Any) -> Any:
         name = self.name.removeprefix(PREFIX)

@@ -35,13 +35,20 @@ class Executor:
         pass
 
 
-def packed(opener: Opener[Any]) -> bytes:
-    """With the classes that the user's script has registered, which a worker cannot import."""
-    return cloudpickle.dumps((opener, registry.registered()))
+def packed(function: Callable[..., Any]) -> bytes:
+    """An opener or a job, with the classes that the user's script has registered, which a worker cannot import.
+
+    Ray's own pickler would make second copies of those, which the registry does not know.
+    """
+    return cloudpickle.dumps((function, registry.registered()))
 
 
-def work(package: bytes, job: Callable[[Any], T], store: Store) -> tuple[T, Store]:
-    """A job, in a worker."""
-    opener, registered = pickle.loads(package)
+def _unpacked(package: bytes) -> Any:
+    function, registered = pickle.loads(package)
     registry.registered().update(registered)
-    return job(opener(store, silent)), store
+    return function
+
+
+def work(opener: bytes, job: bytes, store: Store) -> tuple[Any, Store]:
+    """A job, in a worker."""
+    return _unpacked(job)(_unpacked(opener)(store, silent)), store

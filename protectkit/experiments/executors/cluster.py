@@ -64,9 +64,7 @@ class _WorkerStore(Store):
             ray.get(self._keeper.keep.remote(path.name, path.read_bytes()))
 
 
-def _work(
-    package: bytes, job: Callable[[Any], T], keeper: Any, number: int, kind: str, threads: int
-) -> tuple[T, Store]:
+def _work(package: bytes, job: bytes, keeper: Any, number: int, kind: str, threads: int) -> tuple[Any, Store]:
     torch.set_num_threads(threads)
     with TemporaryDirectory() as folder:
         return work(package, job, _WorkerStore(Path(folder), choose_device(kind), keeper, number))
@@ -107,7 +105,7 @@ class Cluster(Executor):
 
         def start(number: int) -> None:
             attempts[number] += 1
-            running[task.remote(package, jobs[number], self._keeper, number, self._kind, threads)] = number
+            running[task.remote(package, packed(jobs[number]), self._keeper, number, self._kind, threads)] = number
 
         def collect() -> bool:
             (done,), _ = ray.wait(list(running))

@@ -16,7 +16,7 @@ from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.progress import Progress
 
 
-def _work(package: bytes, job: Callable[[Any], T], folder: Path, kind: str) -> tuple[T, Store]:
+def _work(package: bytes, job: bytes, folder: Path, kind: str) -> tuple[Any, Store]:
     return work(package, job, Store(folder, torch.device("cuda:0" if kind == "cuda" else kind)))
 
 
@@ -36,7 +36,7 @@ class Processes(Executor):
         for worker in self._workers:
             self._idle.put(worker)
 
-    def _run(self, package: bytes, job: Callable[[Any], T]) -> T:
+    def _run(self, package: bytes, job: bytes) -> Any:
         worker = self._idle.get()
         try:
             result, store = worker.submit(_work, package, job, self.store.folder, self.store.device.type).result()
@@ -51,7 +51,7 @@ class Processes(Executor):
 
     def map(self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str) -> list[T]:
         package = packed(opener)
-        futures = [self._dispatchers.submit(self._run, package, job) for job in jobs]
+        futures = [self._dispatchers.submit(self._run, package, packed(job)) for job in jobs]
         return [future.result() for future in self.progress(futures, description)]
 
     def __exit__(self, *_: object) -> None:
