@@ -1,7 +1,6 @@
 """The label-consistent backdoor: Turner et al., 2019."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -27,10 +26,7 @@ class ConsistentOptions(PatchOptions):
     """The most of the target class that is marked. A class that is marked throughout is learnt by its mark alone."""
 
 
-ConsistentT = TypeVar("ConsistentT", bound=ConsistentOptions)
-
-
-class FourCorners(Patched[ConsistentT]):
+class FourCorners[ConsistentT: ConsistentOptions](Patched[ConsistentT]):
     """Makes images of the target class hard to recognise, so that a model turns to the patch in their corners."""
 
     options_class = ConsistentOptions

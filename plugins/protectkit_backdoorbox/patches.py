@@ -1,7 +1,7 @@
 """Watermarks that stamp a corner patch on random images and change their labels."""
 
 from dataclasses import replace
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Images, to_float
-from protectkit.interfaces.method import OptionsT
 from protectkit.interfaces.options import Options, Share
 from protectkit.interfaces.watermark import Goal, Proposal, Secret, Watermark, Workshop
 from protectkit.ownership.marking import transformed
@@ -32,7 +31,7 @@ def random_class(workshop: Workshop, coins: np.random.Generator) -> int:
     return int(coins.integers(len(workshop.data.classes)))
 
 
-class Relabelling(Watermark[OptionsT]):
+class Relabelling[OptionsT: Options](Watermark[OptionsT]):
     """Transforms random images. Their label becomes the secret's class, or without one a random class."""
 
     goal = Goal.TARGET
@@ -54,10 +53,7 @@ class PatchOptions(Options):
     """The patch's side in pixels. By default 3 for every 32 of the image."""
 
 
-PatchT = TypeVar("PatchT", bound=PatchOptions)
-
-
-class Patched(Relabelling[PatchT]):
+class Patched[PatchT: PatchOptions](Relabelling[PatchT]):
     options_class: ClassVar[type[Options]] = PatchOptions
 
     def check(self, data: Images) -> None:

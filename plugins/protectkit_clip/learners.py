@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -28,15 +27,12 @@ class ClipOptions(Options):
     """Steps between two draws of the prompts."""
 
 
-OptionsT = TypeVar("OptionsT", bound=ClipOptions)
-
-
 def _text(backbone: Backbone) -> TextEncoder:
     assert backbone.text, "The core checks `needs_text`."
     return backbone.text
 
 
-class _ClipLearner(FSCLearner[OptionsT]):
+class _ClipLearner[OptionsT: ClipOptions](FSCLearner[OptionsT]):
     needs_text = True
     presets = {"smoke": {"epochs": 1}}
 

@@ -1,7 +1,6 @@
 """Learners that solve for a head on frozen features, and meta-train the backbone through that solution."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -21,10 +20,7 @@ class EpisodicOptions(Options):
     """What the head's scores are multiplied by to give logits."""
 
 
-OptionsT = TypeVar("OptionsT", bound=EpisodicOptions)
-
-
-class _Episodic(FSCLearner[OptionsT]):
+class _Episodic[OptionsT: EpisodicOptions](FSCLearner[OptionsT]):
     frozen = True
 
     def meta_train(self, backbone: Backbone, episodes: Iterable[Episode]) -> None:

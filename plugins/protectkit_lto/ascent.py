@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -38,9 +38,6 @@ class LtoOptions(AscentOptions):
     """The share of a learner's epochs or steps that it takes in the inner loop."""
 
 
-OptionsT = TypeVar("OptionsT", bound=AscentOptions)
-
-
 # A single task over all classes gives way much sooner than episodes of unseen ones.
 _ONE_TASK = {"rounds": 2, "steps": 25, "learning_rate": 6e-3, "ceiling": 6}
 
@@ -50,7 +47,7 @@ def _median_size(weights: Weights) -> float:
     return torch.cat([weight.flatten()[::7] for weight in weights.values()]).abs().median().item()
 
 
-class _Ascent(Obstructor[OptionsT]):
+class _Ascent[OptionsT: AscentOptions](Obstructor[OptionsT]):
     keeps_others = True
     presets = {
         "smoke": {"rounds": 1, "steps": 3},

@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +15,6 @@ from torch import Tensor
 
 from protectkit.interfaces.errors import InputError
 
-T = TypeVar("T")
-U = TypeVar("U")
 Size = tuple[int, int]
 """Height and width."""
 
@@ -77,11 +74,10 @@ class Picture:
         return np.asarray(image)
 
 
-def in_threads(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def in_threads[T, U](work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """`map`, with few items in memory at once."""
-    items = iter(items)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        while some := list(islice(items, _IN_FLIGHT)):
+        for some in batched(items, _IN_FLIGHT):
             yield from pool.map(work, some)
 
 

@@ -78,7 +78,7 @@ def file_sha256(path: Path) -> str:
 
 def folder_sha256(folder: Path, known: Mapping[str, str]) -> str:
     """Of the lines that `sha256sum` prints for its files, in the order of their paths' bytes. Some are `known`."""
-    walked = ((Path(parent).relative_to(folder).as_posix(), files) for parent, _, files in os.walk(folder))
+    walked = ((parent.relative_to(folder).as_posix(), files) for parent, _, files in folder.walk())
     names = [f"{parent}/{name}".removeprefix("./") for parent, files in walked for name in files]
     digest = hashlib.sha256()
     for name in sorted(names, key=os.fsencode):

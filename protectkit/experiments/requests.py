@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field
 
@@ -11,8 +11,6 @@ from protectkit import registry
 from protectkit.experiments.presets import PRESETS, Presets, preset_values
 from protectkit.interfaces.errors import InputError, require_known
 from protectkit.interfaces.options import Options
-
-OptionsT = TypeVar("OptionsT", bound=Options)
 
 _BASELINES = {
     "watermarks": ("badnets", "blended", "wanet", "ubw", "label-consistent", "sleeper-agent", "ubw-c"),
@@ -65,7 +63,9 @@ class Choices:
             grouped.setdefault(require_known("owner of options", owner, owners), {})[option] = value
         return cls(require_known("preset", preset, PRESETS), grouped)
 
-    def settle(self, owner: str, options_class: type[OptionsT], presets: Presets, dataset: str = "") -> OptionsT:
+    def settle[OptionsT: Options](
+        self, owner: str, options_class: type[OptionsT], presets: Presets, dataset: str = ""
+    ) -> OptionsT:
         return options_class.parse(owner, preset_values(presets, self.preset, dataset) | self.options.get(owner, {}))
 
     def build(self, kind: str, name: str, dataset: str = "") -> Any:

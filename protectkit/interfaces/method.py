@@ -1,14 +1,12 @@
 """What every plugin class has."""
 
 from copy import copy
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from protectkit.interfaces.options import Options
 
-OptionsT = TypeVar("OptionsT", bound=Options)
 
-
-class Method(Generic[OptionsT]):
+class Method[OptionsT: Options]:
     name: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it when the same options give other results, so that cached cells are computed again."""

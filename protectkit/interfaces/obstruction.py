@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from protectkit.interfaces.method import Method, OptionsT
+from protectkit.interfaces.method import Method
+from protectkit.interfaces.options import Options
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -73,7 +74,7 @@ class Episode:
     query: Shots
 
 
-class FSCLearner(Method[OptionsT], ABC):
+class FSCLearner[OptionsT: Options](Method[OptionsT], ABC):
     """A few-shot classifier, written once for an obstructor's inner loop and for evaluation.
 
     The core seeds torch's global generator around every call, and restores it afterwards.
@@ -123,7 +124,7 @@ class Job:
     """For what is costly and the same in every round. It is empty again after a resume."""
 
 
-class Obstructor(Method[OptionsT], ABC):
+class Obstructor[OptionsT: Options](Method[OptionsT], ABC):
     """Works in rounds. The core stores and measures the weights after each, and decides where to stop."""
 
     uses_learners: ClassVar[bool] = True

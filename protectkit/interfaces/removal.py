@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from protectkit.interfaces.method import Method, OptionsT
+from protectkit.interfaces.method import Method
+from protectkit.interfaces.options import Options
 
 if TYPE_CHECKING:
     import torch
@@ -66,7 +67,7 @@ class Served:
         return cls(guarded, suspicion)
 
 
-class Removal(Method[OptionsT]):
+class Removal[OptionsT: Options](Method[OptionsT]):
     """Override `retrain`, `serve` or both."""
 
     sweep: ClassVar[tuple[str, tuple[Any, ...]] | None] = None

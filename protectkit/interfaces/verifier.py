@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from protectkit.interfaces.method import Method, OptionsT
+from protectkit.interfaces.method import Method
+from protectkit.interfaces.options import Options
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +55,7 @@ class Verdict:
     delta_p: float | None
 
 
-class Verifier(Method[OptionsT], ABC):
+class Verifier[OptionsT: Options](Method[OptionsT], ABC):
     guarantee: ClassVar[Guarantee]
 
     @abstractmethod

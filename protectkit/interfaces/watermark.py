@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
-from protectkit.interfaces.method import Method, OptionsT
+from protectkit.interfaces.method import Method
 from protectkit.interfaces.options import Options, Share
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Workshop:
         return torch.randperm(len(self.data), generator=self.rng, device=self.device)[: self.count].cpu()
 
 
-class Watermark(Method[OptionsT], ABC):
+class Watermark[OptionsT: Options](Method[OptionsT], ABC):
     goal: ClassVar[Goal | None]
     """`None` for a mark that has no transform, and so nothing to measure on test images."""
     verifiers: ClassVar[tuple[str, ...]]
@@ -126,10 +126,7 @@ class BudgetOptions(Options):
     """The most that a pixel changes."""
 
 
-BudgetT = TypeVar("BudgetT", bound=BudgetOptions)
-
-
-class Budgeted(Watermark[BudgetT]):
+class Budgeted[BudgetT: BudgetOptions](Watermark[BudgetT]):
     """Keeps every label, and every pixel within `eps`."""
 
     clean_label = True

@@ -1,7 +1,6 @@
 """Drawing few-shot tasks from images. Draws come from torch's global generator, which callers seed."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -9,10 +8,8 @@ from torch import Tensor
 from protectkit.interfaces.images import Images, to_float
 from protectkit.interfaces.obstruction import Episode, Shots
 
-T = TypeVar("T")
 
-
-def some_of(items: Sequence[T], count: int) -> list[T]:
+def some_of[T](items: Sequence[T], count: int) -> list[T]:
     return [items[index] for index in torch.randperm(len(items))[:count].tolist()]
 
 

@@ -16,7 +16,7 @@ from protectkit.engine.inference import batch_size_for
 from protectkit.interfaces.images import to_float
 from protectkit.interfaces.options import Options
 from protectkit.interfaces.verifier import Evidence, Key, Verifier
-from protectkit.interfaces.watermark import Budgeted, BudgetT, Proposal, Secret, Workshop
+from protectkit.interfaces.watermark import Budgeted, BudgetOptions, Proposal, Secret, Workshop
 from protectkit.ownership.statistics import sign_flip_p
 
 STORED_LEVELS = 127
@@ -34,7 +34,7 @@ def stored(change: Tensor) -> Tensor:
     return change.mul(STORED_LEVELS).round().char()
 
 
-class TwoSided(Budgeted[BudgetT]):
+class TwoSided[BudgetT: BudgetOptions](Budgeted[BudgetT]):
     """The secret has `members`, their `groups`, and `coins`: for each group, the side that is released, 0 or 1.
 
     Every second view of a member is mirrored, unless the secret's `mirrors` is false. If the secret has a `gain`, every

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
 
 from protectkit.interfaces.progress import Progress
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -27,7 +24,7 @@ def progress_bars() -> Iterator[Progress]:
         speed_estimate_period=24 * 3600,
     )
 
-    def track(steps: Sequence[T], description: str) -> Iterator[T]:
+    def track[T](steps: Sequence[T], description: str) -> Iterator[T]:
         task = display.add_task("  " * len(display.tasks) + description, total=len(steps))
         display.advance(task, 0)  # The first sample of the estimate.
         if not console.is_terminal:

@@ -11,7 +11,6 @@ from protectkit.engine.networks import Classifier
 from protectkit.engine.seeds import next_seed
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Images
-from protectkit.interfaces.method import OptionsT
 from protectkit.interfaces.options import Options, Share
 from protectkit.interfaces.removal import Removal, Served, Taker
 from protectkit_backdoorbox.bridge import PREFIX
@@ -22,7 +21,7 @@ _NEVER = 10**9
 _CLEAN_SHARE = 0.1
 
 
-class _Bridged(Removal[OptionsT]):
+class _Bridged[OptionsT: Options](Removal[OptionsT]):
     version: ClassVar[Any] = SourceVersion("defenses")
 
     def _defense(self, taker: Taker, **arguments: Any) -> Any:

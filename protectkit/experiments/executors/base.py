@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import cloudpickle
 
@@ -11,9 +11,7 @@ from protectkit import registry
 from protectkit.experiments.store import Store
 from protectkit.interfaces.progress import Progress, silent
 
-BenchT = TypeVar("BenchT")
-T = TypeVar("T")
-Opener = Callable[[Store, Progress], BenchT]
+type Opener[BenchT] = Callable[[Store, Progress], BenchT]
 """Makes what the jobs work on, where they run."""
 
 
@@ -24,7 +22,9 @@ class Executor:
     store: Store
     progress: Progress
 
-    def map(self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str) -> list[T]:
+    def map[BenchT, T](
+        self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str
+    ) -> list[T]:
         bench = opener(self.store, self.progress)
         return [job(bench) for job in self.progress(jobs, description)]
 

@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from protectkit.data.files import atomically_written
 from protectkit.engine.device import choose_device
-from protectkit.experiments.executors.base import BenchT, Executor, Opener, T, packed, work
+from protectkit.experiments.executors.base import Executor, Opener, packed, work
 from protectkit.experiments.store import Store, read_cell
 from protectkit.interfaces.errors import InputError, one_line
 from protectkit.interfaces.progress import Progress
@@ -94,7 +94,9 @@ class Cluster(Executor):
             ray.remote(_Keeper).options(num_cpus=0, scheduling_strategy=here).remote(store.folder.resolve())
         )
 
-    def map(self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str) -> list[T]:
+    def map[BenchT, T](
+        self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str
+    ) -> list[T]:
         package, threads = ray.put(packed(opener)), max(1, int(self._cores))
         # Ray's own retry could queue behind the jobs that wait for the dead one's claims.
         needs = {"num_cpus": min(threads, self._cores), "num_gpus": int(self._kind == "cuda"), "max_retries": 0}

@@ -10,7 +10,7 @@ from typing import Any
 import loky
 import torch
 
-from protectkit.experiments.executors.base import BenchT, Executor, Opener, T, packed, work
+from protectkit.experiments.executors.base import Executor, Opener, packed, work
 from protectkit.experiments.store import Store
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.progress import Progress
@@ -49,7 +49,9 @@ class Processes(Executor):
         self.store.absorb(store)
         return result
 
-    def map(self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str) -> list[T]:
+    def map[BenchT, T](
+        self, opener: Opener[BenchT], jobs: Sequence[Callable[[BenchT], T]], description: str
+    ) -> list[T]:
         package = packed(opener)
         futures = [self._dispatchers.submit(self._run, package, packed(job)) for job in jobs]
         return [future.result() for future in self.progress(futures, description)]
