@@ -69,7 +69,9 @@ def test_a_blanked_output_fools_the_frozen_learners_and_not_the_audit(benign):
     assert torch.get_rng_state().equal(before[1])
 
 
-def test_a_backbone_that_is_really_destroyed_falls_to_the_floor(benign):
+def test_a_backbone_that_is_really_destroyed_falls_to_the_floor(benign, monkeypatch):
+    # At this low effort, training from scratch would do no better than a constant answer.
+    monkeypatch.setattr("protectkit.obstruction.audit.floor._EPOCHS", 150)
     destroyed = deepcopy(benign)
     for tensor in destroyed.state_dict().values():
         tensor.zero_()
@@ -122,7 +124,8 @@ def test_whitening_undoes_ill_conditioning():
 )
 def test_each_tuning_repairs_damage_and_leaves_the_weights_as_they_were(attack, benign, material):
     damaged = deepcopy(benign)
-    for layer in [layer for layer in damaged.modules() if isinstance(layer, nn.Conv2d)][-2:]:
+    depth = 3 if isinstance(attack, OthersOnly) else 2  # Its probe alone makes up for two layers.
+    for layer in [layer for layer in damaged.modules() if isinstance(layer, nn.Conv2d)][-depth:]:
         noise = torch.randn(layer.weight.shape, generator=torch.Generator().manual_seed(0))
         layer.weight.data[:] = layer.weight.std() * (noise.abs() - 0.5)
     subject, task = Subject(from_module(damaged), material, silent), material.tasks[2]
