@@ -2,7 +2,7 @@
 
 BACKDOORBOX_PATH=CHECKOUT python benchmarks/speed.py cifar10.npz [WORK ...]
 
-It writes results/speed-cpu.json or results/speed-cuda.json, and keeps there the works that are not named.
+Each work writes results/speed-WORK-cpu.json, or -cuda.json.
 """
 
 import json
@@ -28,12 +28,10 @@ WORKS = {
 
 
 def main(data: str, *names: str) -> None:
-    path = Path(__file__).parent / "results" / f"speed-{DEVICE.type}.json"
     for name in names or WORKS:
         found = WORKS[name](str(Path(data).resolve()))
         print(name, json.dumps(found), flush=True)
-        works = json.loads(path.read_text())["works"] if path.exists() else {}
-        record(path.stem, "0", arguments=[data, "WORK"], works=works | {name: found})
+        record(f"speed-{name}-{DEVICE.type}", "0", arguments=[data, name], **found)
 
 
 if __name__ == "__main__":

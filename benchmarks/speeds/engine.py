@@ -1,6 +1,5 @@
 """Training, gradient matching and stamping, against BackdoorBox's own code."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +35,7 @@ def _accuracy(model: torch.nn.Module, test: Images) -> float:
     return (predict(model.to(DEVICE).eval(), test.pixels).argmax(1) == test.labels).float().mean().item()
 
 
-def _peer_training(path: str) -> Figures:
+def _peer_training(path: str, count: int = _TRAINED_IMAGES, epochs: int = _EPOCHS) -> Figures:
     def run(images: Images, epochs: int) -> torch.nn.Module:
         held = CIFAR10.__new__(CIFAR10)  # In memory: the fastest of the types that it accepts.
         held.data, held.targets = images.pixels.permute(0, 2, 3, 1).numpy(), images.labels.tolist()
@@ -59,12 +58,12 @@ def _peer_training(path: str) -> Figures:
             load("attacks.base").Base(held, held, model, torch.nn.CrossEntropyLoss()).train(plan)
         return model
 
-    data, figures = cifar(path), {"images": _TRAINED_IMAGES, "epochs": _EPOCHS}
+    data, figures = cifar(path), {"images": count, "epochs": epochs}
     torch.multiprocessing.set_start_method("fork", force=True)  # Its loaders' usual way.
     run(data.train[:256], 1)
     with timed(figures):
-        model = run(data.train[:_TRAINED_IMAGES], _EPOCHS)
-    return figures | ({"accuracy": _accuracy(model, data.test)} if ON_GPU else {})
+        model = run(data.train[:count], epochs)
+    return figures | ({"accuracy": _accuracy(model, data.test)} if count == len(data.train) else {})
 
 
 def _our_training(path: str, recipe: Recipe, images: int, bf16: bool = True) -> Figures:
@@ -87,12 +86,8 @@ def training_in_fp32(path: str) -> Figures:
 
 
 def accuracy_for_time(path: str) -> Figures:
-    """On a CPU the peer's three epochs take most of an hour: its rate is scaled up, and its accuracy is the GPU's."""
-    peer = apart(_peer_training, path)
-    if not ON_GPU:
-        on_gpu = json.loads((Path(__file__).parents[1] / "results" / "speed-cuda.json").read_text())["works"]
-        peer["accuracy"] = on_gpu["accuracy-for-time"]["peer"]["accuracy"]
-        peer |= {"measured_seconds": peer["seconds"], "seconds": peer["seconds"] * 3 * 50_000 / _TRAINED_IMAGES}
+    """On two cores the peer's three epochs take about an hour."""
+    peer = apart(_peer_training, path, 50_000, 3)
     for network, epochs in (("fast-tiny", 1), ("fast-small", 1), ("fast-small", 2), ("fast", 2)):
         ours = apart(_our_training, path, Recipe(network=network, epochs=epochs), 50_000)
         if ours["accuracy"] >= peer["accuracy"]:
