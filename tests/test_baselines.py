@@ -12,7 +12,7 @@ from protectkit.interfaces.images import Images
 from protectkit.ownership.marking import enforce, transformed
 from protectkit.ownership.metrics import verification_samples
 from protectkit_backdoorbox.consistent import ConsistentOptions, LabelConsistent
-from protectkit_backdoorbox.hidden import CleanUntargeted, HiddenOptions, SleeperAgent
+from protectkit_backdoorbox.hidden import CleanUntargeted, SleeperAgent
 from protectkit_backdoorbox.patches import Blended, BlendOptions
 from protectkit_backdoorbox.warping import WaNet, WarpOptions
 
@@ -77,7 +77,7 @@ def test_label_consistent_hides_the_class_and_patches_four_corners(digits, make_
 
 @pytest.mark.parametrize("method", [SleeperAgent, CleanUntargeted])
 def test_hidden_triggers_turn_the_gradient_towards_their_goal(digits, make_workshop, method):
-    watermark, data = method(HiddenOptions(rounds=1, steps=8, source_images=100)), digits[0][:1000]
+    watermark, data = method(method.options_class(rounds=1, steps=8, source_images=100)), digits[0][:1000]
     workshop = make_workshop(data, count=40)
     marks = enforce(watermark, watermark.mark(secret := drawn(watermark, workshop), workshop), data, 40)
     samples, model = verification_samples(watermark, [secret], digits[1]), workshop.surrogate()

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from protectkit.engine.gradients import gradient_norms, mean_loss_and_gradient
 from protectkit.engine.matching import GradientMatcher
 from protectkit.interfaces.images import Images, to_pixels
-from protectkit.interfaces.options import Share
+from protectkit.interfaces.options import Options, Share
 from protectkit.interfaces.watermark import Budgeted, BudgetOptions, Goal, Proposal, Secret, Workshop
 from protectkit.ownership.marking import transformed
 from protectkit_backdoorbox.patches import CHEQUERED, random_cells, random_class, scaled
@@ -36,8 +37,13 @@ class HiddenOptions(BudgetOptions):
     """A round's first step, as a share of eps."""
 
 
-class _HiddenTrigger(Budgeted[HiddenOptions]):
-    options_class = HiddenOptions
+class UntargetedOptions(HiddenOptions):
+    patch: Literal["chequered", "noise"] = "chequered"
+    """The paper's three by three cells, or Sleeper Agent's random pixels."""
+
+
+class _HiddenTrigger[OptionsT: HiddenOptions](Budgeted[OptionsT]):
+    options_class: ClassVar[type[Options]] = HiddenOptions
     presets = {
         "smoke": {"source_images": 50, "rounds": 1, "steps": 2},
         "paper": {"source_images": 5000, "rounds": 5, "steps": 50, "step_size": 0.1},
@@ -91,7 +97,7 @@ class _HiddenTrigger(Budgeted[HiddenOptions]):
         return Proposal(indices, matcher.images)
 
 
-class SleeperAgent(_HiddenTrigger):
+class SleeperAgent(_HiddenTrigger[HiddenOptions]):
     """A random patch, anywhere on an image of the source class, sends it to the target. Souri et al., NeurIPS 2022."""
 
     name = "sleeper-agent"
@@ -108,15 +114,18 @@ class SleeperAgent(_HiddenTrigger):
         ]
 
 
-class CleanUntargeted(_HiddenTrigger):
+class CleanUntargeted(_HiddenTrigger[UntargetedOptions]):
     """UBW-C: a patch makes images of the source class go wrong, to no class in particular. Li et al., NeurIPS 2022."""
 
     name = "ubw-c"
+    options_class = UntargetedOptions
     goal = Goal.WRONG
     verifiers = ("drop-t-test",)
 
     def draw_secret(self, workshop: Workshop, coins: np.random.Generator) -> Secret:
-        return self._secret(CHEQUERED, random_class(workshop, coins), None, workshop)
+        source = random_class(workshop, coins)
+        cells = CHEQUERED if self.options.patch == "chequered" else random_cells(coins, _CELLS)
+        return self._secret(cells, source, None, workshop)
 
     def _target_gradient(self, surrogate: nn.Module, patched: Images, secret: Secret) -> Tensor:
         def confusion(logits: Tensor, labels: Tensor) -> Tensor:
