@@ -55,7 +55,7 @@ class Diversify(Removal[DiversifyOptions]):
         generator = draw_generators(1, data.size, DomainOptions.parse("dw", {"wave": 0}), taker.rng).trainable()
         with seeded_globally(seed):
             club = Club(model.head.in_features).to(device)
-        fit_club = torch.optim.Adam(club.parameters(), 0.003, fused=True, capturable=device.type == "cuda")
+        fit_club = torch.optim.Adam(club.parameters(), 0.003, fused=True)
         restyle = torch.optim.SGD(generator.weights.values(), options.generator_rate, momentum=0.9, weight_decay=5e-4)
 
         def loss(images: Tensor, labels: Tensor, rng: torch.Generator) -> Tensor:

@@ -6,7 +6,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from protectkit.engine.device import fast_precision
-from protectkit.engine.graphs import replayed
 from protectkit.engine.networks import Classifier
 from protectkit.interfaces.images import to_float, to_pixels
 from protectkit.interfaces.removal import Removal, Served, Taker
@@ -44,7 +43,7 @@ class NeuralCleanse(Removal[CleanseOptions]):
         """For each target (4, H, W): a pattern, and then its mask. A class that is never reached keeps a full mask."""
         rng, device = taker.rng, taker.device
         free = torch.randn(len(targets), 4, *pixels.shape[2:], generator=rng, device=device).requires_grad_()
-        optimizer = torch.optim.Adam([free], 0.2, (0.5, 0.9), capturable=device.type == "cuda")
+        optimizer = torch.optim.Adam([free], 0.2, (0.5, 0.9))
         cost, best = torch.full((len(targets),), 1e-3, device=device), torch.ones_like(free)
         wanted = targets.repeat_interleave(_IMAGES_A_STEP)
 
@@ -58,10 +57,9 @@ class NeuralCleanse(Removal[CleanseOptions]):
             optimizer.step()
             return (logits.argmax(1) == wanted).view(len(targets), -1).float().mean(1)
 
-        run = replayed(step, rng)
         for _ in taker.progress(range(self.options.checks), "Reversing triggers"):
             batches = torch.randint(len(pixels), (_STEPS_A_CHECK, _IMAGES_A_STEP), generator=rng, device=device)
-            works, found = torch.stack([run(batch) for batch in batches]).mean(0) >= _SUCCESS, free.detach().sigmoid()
+            works, found = torch.stack([step(batch) for batch in batches]).mean(0) >= _SUCCESS, free.detach().sigmoid()
             smaller = works & (found[:, 3].sum((1, 2)) < best[:, 3].sum((1, 2)))
             best = found.where(smaller[:, None, None, None], best)
             cost *= torch.where(works, 1.5, 1.5**-1.5)

@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from protectkit.engine.augment import coin_flips, shift_and_mirror
 from protectkit.engine.gradients import flatten, summed_loss
-from protectkit.engine.graphs import replayed
 from protectkit.engine.seeds import next_seed
 from protectkit.engine.training import train
 from protectkit.interfaces.images import Images, to_float, to_pixels
@@ -70,10 +69,9 @@ class GradientMatcher:
             signs[batch] = torch.autograd.grad(augmented, images, ascent)[0].sign()
             return cosine
 
-        run = replayed(find_signs, rng)
         for _ in self.workshop.progress(range(steps), "Matching gradients"):
             order = torch.randperm(len(signs), generator=rng, device=rng.device)
-            cosines = [run(batch) for batch in order.split(recipe.batch_size)]
+            cosines = [find_signs(batch) for batch in order.split(recipe.batch_size)]
             optimizer.step()
             schedule.step()
             self.images.clamp_(self._low, self._high)

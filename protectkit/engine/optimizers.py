@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from protectkit.engine.device import device_of, fast_precision
+from protectkit.engine.device import fast_precision
 from protectkit.engine.networks import Classifier
 from protectkit.interfaces.recipe import Recipe
 
@@ -36,11 +36,7 @@ class _FilterMuon(torch.optim.Optimizer):
                 velocity = self.state[weight]["velocity"].mul_(group["momentum"]).add_(gradient)
                 update = _orthogonalised(gradient.add(velocity, alpha=group["momentum"]).flatten(1))
                 # BatchNorm makes the scale free; fixing it replaces weight decay.
-                rows.mul_(len(rows) ** 0.5 / rows.norm())
-                if isinstance(group["lr"], Tensor):
-                    rows.addcmul_(update.reshape(rows.shape), group["lr"], value=-1)
-                else:
-                    rows.sub_(update.reshape(rows.shape), alpha=group["lr"])
+                rows.mul_(len(rows) ** 0.5 / rows.norm()).sub_(update.reshape(rows.shape), alpha=group["lr"])
 
 
 class Stepper:
@@ -48,34 +44,28 @@ class Stepper:
 
     def __init__(self, model: Classifier, recipe: Recipe, steps_an_epoch: int) -> None:
         self._model, self._recipe, self._steps_an_epoch = model, recipe, steps_an_epoch
-        rate, device = recipe.learning_rate, device_of(model)
-        cuda = device.type == "cuda"
+        rate = recipe.learning_rate
         self._optimizers: list[torch.optim.Optimizer]
         if recipe.optimizer == "sgd":
-            sgd = torch.optim.SGD(model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=4e-4, fused=cuda)
+            sgd = torch.optim.SGD(model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=4e-4)
             self._optimizers = [sgd]
         else:
             filters = [weight for weight in model.body.parameters() if weight.ndim == 4]
             norms = [weight for weight in model.body.parameters() if weight.ndim != 4]
             groups = [{"params": norms, "lr": rate / 10}, {"params": list(model.head.parameters()), "lr": rate / 40}]
-            adam = torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True, capturable=cuda)
+            adam = torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True)
             self._optimizers = [_FilterMuon(filters, rate), adam]
         self._peaks = [(group, group["lr"]) for optimizer in self._optimizers for group in optimizer.param_groups]
-        if cuda:  # A recorded step can read its rate only from a tensor.
-            for group, peak in self._peaks:
-                group["lr"] = torch.tensor(peak, device=device)
 
-    def set_rates(self, step: int) -> None:
+    def step(self, step: int) -> None:
+        """Apply the present gradients at the rates of that step, and clear them."""
         recipe, epoch = self._recipe, self._steps_an_epoch
         if recipe.optimizer == "sgd":
             share = 0.1 ** sum(step >= drop * epoch for drop in recipe.drops)
         else:
             share = 1 - step / (recipe.epochs * epoch)
         for group, peak in self._peaks:
-            group["lr"] = group["lr"].fill_(peak * share) if isinstance(group["lr"], Tensor) else peak * share
-
-    def step(self) -> None:
-        """Apply the present gradients, and clear them."""
+            group["lr"] = peak * share
         for optimizer in self._optimizers:
             optimizer.step()
         self._model.zero_grad()

@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from protectkit.engine.augment import coin_flips, shift_and_mirror
 from protectkit.engine.device import device_of, fast_precision
-from protectkit.engine.graphs import replayed
 from protectkit.engine.networks import Classifier, Whitening, build_network
 from protectkit.engine.optimizers import Stepper
 from protectkit.interfaces.errors import InputError
@@ -17,7 +16,7 @@ from protectkit.interfaces.progress import Progress, silent
 from protectkit.interfaces.recipe import Recipe
 
 Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
-"""Of a batch of float images and their labels, with the loop's randomness. It keeps to the rules of `replayed`."""
+"""Of a batch of float images and their labels, with the loop's randomness."""
 
 _WHITENING_PIXELS = 2_000_000
 
@@ -56,21 +55,16 @@ def fit(
     stepper = Stepper(model, recipe, batches)
     mirrored = coin_flips(len(data), rng) & recipe.flip
 
-    def step(batch: Tensor) -> Tensor:
-        images = to_float(shift_and_mirror(pixels[batch], recipe.shift, mirrored[batch], rng))
-        value = loss(images, labels[batch], rng)
-        value.backward()
-        stepper.step()
-        return value.detach()
-
-    run = replayed(step, rng)
     for index in progress(range(recipe.epochs * batches), f"Training {role}"):
         if index % batches == 0:
             order = torch.randperm(len(data), generator=rng, device=device)
             # Alternating shows both sides of every image in any two epochs, which short runs gain from.
             mirrored ^= recipe.flip
-        stepper.set_rates(index)
-        last = run(order[index % batches * recipe.batch_size :][: recipe.batch_size])
+        batch = order[index % batches * recipe.batch_size :][: recipe.batch_size]
+        images = to_float(shift_and_mirror(pixels[batch], recipe.shift, mirrored[batch], rng))
+        last = loss(images, labels[batch], rng)
+        last.backward()
+        stepper.step(index)
 
     if not last.isfinite():
         raise InputError(f"Training {recipe.network} diverged at learning rate {recipe.learning_rate}. Lower it.")
