@@ -8,8 +8,7 @@ from pydantic import TypeAdapter
 from rich.console import Console
 
 from protectkit import BenchResult, ObstructionResult
-from protectkit.report.files import to_csv
-from protectkit.report.obstruction_tables import obstruction_tables
+from protectkit.report.files import tables_of, to_csv
 from protectkit.report.progress import progress_bars
 from protectkit.report.table import Table, print_table, to_latex, to_markdown
 from protectkit.report.watermark_tables import watermark_tables
@@ -53,11 +52,10 @@ def stored(folder):
     "folder", sorted(path.parent for path in RESULTS.glob("*/results.json")), ids=lambda path: path.name
 )
 def test_committed_results_open_whole_and_give_their_tables(folder):
-    tables = obstruction_tables if isinstance(stored(folder), ObstructionResult) else watermark_tables
     assert stored(folder).model_dump_json(indent=1, exclude_unset=True) + "\n" == (folder / "results.json").read_text(
         "utf-8"
     )
-    assert "\n".join(map(to_markdown, tables(stored(folder)))) == (folder / "tables.md").read_text("utf-8")
+    assert "\n".join(map(to_markdown, tables_of(stored(folder)))) == (folder / "tables.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["cifar10", "digits-3-seeds"])
