@@ -23,10 +23,11 @@ needs_learn2learn = pytest.mark.skipif(not importlib.util.find_spec("learn2learn
 
 
 def built_in(kind):
-    return [
-        pytest.param(kind, name, marks=[needs_learn2learn] * (entry.plugin == "learn2learn"), id=name)
-        for name, entry in registry.entries(kind).items()
-    ]
+    def needs(entry):
+        reason = registry.unusable().get(entry.name, "")
+        return [needs_learn2learn] * (entry.plugin == "learn2learn") + [pytest.mark.skip(reason)] * bool(reason)
+
+    return [pytest.param(kind, name, marks=needs(entry), id=name) for name, entry in registry.entries(kind).items()]
 
 
 @pytest.mark.parametrize(("kind", "name"), built_in("learners") + built_in("watermarks"))
