@@ -117,3 +117,11 @@ def test_a_large_query_keeps_its_detail_and_gains_the_change():
     images = torch.rand(2, 3, 96, 96, generator=torch.Generator().manual_seed(0)) / 2
     versions = at_own_size(lambda small: torch.cat([small + 0.1, small + 0.3]), images, (32, 32))
     assert versions.allclose(torch.cat([images + 0.1, images + 0.3]), atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [(224, 336), (33, 50), (16, 24)])
+def test_enlarging_is_bicubic_as_stored_keys_expect(size):
+    change = torch.randn(2, 3, 32, 48, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.interpolate(change, size, mode="bicubic", antialias=size[0] < 32)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert enlarged(change, size).allclose(expected, atol=1e-4)

@@ -29,6 +29,16 @@ def is_image(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
+def upright_rgb(stored: Image.Image) -> Image.Image:
+    stored.load()
+    # Pillow copies an image to turn or convert it, even where nothing changes.
+    upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    image = stored if upright else ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image if image.mode == "RGB" else (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+
+
 @dataclass(frozen=True)
 class Picture:
     """One image of a dataset: a file, the bytes of one, or decoded pixels."""
@@ -61,14 +71,7 @@ class Picture:
         with self.opened() as stored:
             if size and stored is not self.content:
                 stored.draft(None, (3 * max(size),) * 2)  # A JPEG decodes much faster at a fraction of its size.
-            stored.load()
-            # Pillow copies an image to turn or convert it, even where nothing changes.
-            upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            image = stored if upright else ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            if image.mode != "RGB":
-                image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+            image = upright_rgb(stored)
         if size and size != (image.height, image.width):
             image = ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)
         return np.asarray(image)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageChops
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from protectkit.data.containers import with_pixels
-from protectkit.data.decoding import Picture
+from protectkit.data.decoding import Picture, upright_rgb
 from protectkit.data.resizing import enlarged
 
 # For each EXIF orientation: whether an upright image is mirrored, and then its quarter turns, to lie as it is stored.
@@ -61,20 +61,23 @@ class Rewritten:
 
 def rewritten(picture: Picture, change: Tensor, levels: int) -> Rewritten | None:
     """`picture` with `change` (3, h, w), in grey levels and clipped to `levels`; `None` if it would look different."""
-    before = picture.pixels()
-    upright = enlarged(change[None].float(), before.shape[:2])[0].round_().clamp_(-levels, levels).short()
-    upright_change = upright.permute(1, 2, 0).numpy()
     with picture.opened() as image:
-        image.load()
+        before = upright_rgb(image)
+        upright = enlarged(change[None].float(), before.size[::-1])[0].round_().clamp_(-levels, levels)
+        upright_change = np.stack(upright.short().numpy(), axis=2)
         mirrored, turns = _STORED.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
         stored_change = np.rot90(upright_change[:, ::-1] if mirrored else upright_change, turns)
         content: bytes | Image.Image | None = _changed(image, stored_change, levels)
         if isinstance(content, Image.Image) and not isinstance(stored := picture.content, Image.Image):
             content = with_pixels(stored.read_bytes() if isinstance(stored, Path) else stored, image, content)
-    if content is None or (after := Picture(content, picture.place).pixels()).shape != before.shape:
+    if content is None:
         return None
-    error = np.abs(after.astype(np.int16) - before)
+    with Picture(content, picture.place).opened() as written:
+        after = upright_rgb(written)
+    counts = np.reshape(ImageChops.difference(before, after).histogram(), (3, 256)).sum(0)
+    errors = np.arange(256)
     # Such as a JPEG whose header names another colour space than the one that Pillow encodes in.
-    if error.mean() > np.abs(upright_change).mean() + _MOST_ENCODING_ERROR:
+    garbled = np.average(errors, weights=counts) > np.abs(upright_change).mean() + _MOST_ENCODING_ERROR
+    if garbled or after.size != before.size:
         return None
-    return Rewritten(content, float(np.square(error, dtype=np.float32).mean()), int(error.max()))
+    return Rewritten(content, float(np.average(errors**2, weights=counts)), int(errors[counts > 0].max()))
