@@ -122,6 +122,6 @@ def test_a_large_query_keeps_its_detail_and_gains_the_change():
 @pytest.mark.parametrize("size", [(224, 336), (33, 50), (16, 24)])
 def test_enlarging_is_bicubic_as_stored_keys_expect(size):
     change = torch.randn(2, 3, 32, 48, generator=torch.Generator().manual_seed(0))
-    expected = torch.nn.functional.interpolate(change, size, mode="bicubic", antialias=size[0] < 32)
+    expected = F.interpolate(change, size, mode="bicubic", antialias=size[0] < 32)
     with torch.autocast("cpu", torch.bfloat16):
         assert enlarged(change, size).allclose(expected, atol=1e-4)

@@ -12,14 +12,22 @@ from PIL import Image
 from running import PROTECTKIT
 
 import protectkit
-from protectkit.engine.networks import build_network
+from protectkit.engine.training import train
+from protectkit.interfaces.recipe import Recipe
 from speeds.timing import DEVICE, Figures, apart, cifar, timed
 
 _FILES = 10_000
 
 
-def _verifying(key: Path, network: str) -> Figures:
-    model, own, figures = build_network(network, 10, 0).to(DEVICE).eval(), [0.0], {}
+def _trained(path: str, file: Path) -> Figures:
+    """Innocent, so that it gets every query. One that cannot classify is dismissed after a few."""
+    model = train(cifar(path).train[:10_000], Recipe(network=file.name, epochs=1, batch_size=100), 0, DEVICE)
+    torch.save(model, file)
+    return {}
+
+
+def _verifying(key: Path, file: Path) -> Figures:
+    model, own = torch.load(file, weights_only=False), [0.0]
 
     def suspect(images: torch.Tensor) -> torch.Tensor:
         start = time.perf_counter()
@@ -28,9 +36,10 @@ def _verifying(key: Path, network: str) -> Figures:
         return scores
 
     verify = protectkit.verify
-    with timed(figures):
-        figures["queries"] = verify(suspect, key).queries
-    return figures | {"suspect_seconds": own[0], "suspect_share": round(own[0] / figures["seconds"], 3)}
+    with timed(figures := {}):
+        finding = verify(suspect, key)
+    figures |= {"verdict": finding.verdict, "queries": finding.queries, "suspect_seconds": round(own[0], 4)}
+    return figures | {"suspect_share": round(own[0] / figures["seconds"], 3)}
 
 
 def _protected(path: str, folder: Path, watermark: str) -> Figures:
@@ -44,9 +53,12 @@ def _protected(path: str, folder: Path, watermark: str) -> Figures:
 def verifying(path: str) -> Figures:
     found = {}
     with TemporaryDirectory() as folder:
-        for watermark, networks in {"keyed": ("resnet18", "fast"), "dw": ("fast",)}.items():
+        suspects = [Path(folder) / network for network in ("fast", "resnet9")]
+        for file in suspects:
+            apart(_trained, path, file)
+        for watermark in ("keyed", "dw"):
             apart(_protected, path, Path(folder), watermark)
-            found |= {f"{watermark}, {one}": apart(_verifying, Path(folder) / watermark, one) for one in networks}
+            found |= {f"{watermark}, {one.name}": apart(_verifying, Path(folder) / watermark, one) for one in suspects}
     return found
 
 
