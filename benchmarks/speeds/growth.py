@@ -7,11 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import timm
 import torch
 from running import PROTECTKIT, run
 
-from speeds.timing import Figures, cifar
+from speeds.timing import Figures, apart, cifar
 
 _INPUTS = {"small": (2000, 2, 48), "ten times the images": (20_000, 2, 48), "1,000 classes": (30_000, 1000, 24)}
 """Training images, classes and side."""
@@ -28,12 +27,18 @@ _TWINS = {
         f"data.npz --backbone backbone --restrict 0 --protocol clip --budget 0.4 --out obstructed {_SMOKE[0]}",
         f"'data.npz', 'backbone', '0', 'obstructed', protocol='clip', budget=0.4, {_SMOKE[1]}",
     ),
-    "audit": (f"obstructed --data data.npz {_SMOKE[0]}", f"'obstructed', 'data.npz', {_SMOKE[1]}"),
+    "audit": (
+        f"obstructed --data data.npz --original backbone {_SMOKE[0]}",
+        f"'obstructed', 'data.npz', original='backbone', {_SMOKE[1]}",
+    ),
 }
 
 
-def _prepare(pixels: torch.Tensor, folder: Path, images: int, classes: int, side: int) -> None:
+def _prepare(path: str, folder: Path, images: int, classes: int, side: int) -> Figures:
     """Each class is the images of CIFAR-10 under a tint of its own."""
+    import timm
+
+    pixels = cifar(path).train.pixels
     count, rng = images + max(images // 5, 5 * classes), np.random.default_rng(0)
     labels, tints = np.arange(count) % classes, rng.integers(128, size=(classes, 1, 1, 3), dtype=np.uint8)
     x = torch.nn.functional.interpolate(pixels[:count], side).permute(0, 2, 3, 1).numpy() // 2 + tints[labels]
@@ -43,6 +48,7 @@ def _prepare(pixels: torch.Tensor, folder: Path, images: int, classes: int, side
     )
     torch.manual_seed(0)
     timm.models.save_for_hf(timm.create_model("test_resnet"), folder / "backbone")
+    return {"images": images, "classes": classes, "side": side}
 
 
 def _timed_commands(folder: Path, python: bool) -> Figures:
@@ -59,11 +65,12 @@ def _timed_commands(folder: Path, python: bool) -> Figures:
 
 
 def measure(path: str) -> Figures:
-    pixels, found = cifar(path).train.pixels, {}
+    found = {}
     for name, shape in _INPUTS.items():
-        found[name] = dict(zip(("images", "classes", "side"), shape, strict=True))
         with TemporaryDirectory() as scratch:
-            _prepare(pixels, command := Path(scratch) / "command", *shape)
+            # Apart, since a command's peak memory starts at that of the process which starts it.
+            found[name] = apart(_prepare, path, command := Path(scratch) / "command", *shape)
+            del found[name]["peak_mib"]
             shutil.copytree(command, python := Path(scratch) / "python")
             found[name] |= {"command": _timed_commands(command, False), "python": _timed_commands(python, True)}
     return found
