@@ -114,7 +114,8 @@ def _run(plan: Plan, trial: Trial, restricted: str, stop: Stop, learner: FSCLear
     attempt, position, names = trial.attempt(learner), stop.position, plan.data.train.classes
     rates = trial.best_rates(position, attempt)
     outcome = trial.outcome(position, attempt, rates)
-    before, after = (trial.scores(at, attempt, "test").by_class for at in (0, position))
+    before, after = (trial.scores(at, attempt, "test").of_class for at in (0, position))
+    labels = sorted(trial.protocol.restricted + trial.protocol.judged)
     return Run(
         **dict(outcome),
         restricted=restricted,
@@ -125,7 +126,7 @@ def _run(plan: Plan, trial: Trial, restricted: str, stop: Stop, learner: FSCLear
         drop_ratio=drop_ratio(outcome, stop.budget_reached),
         original_rate_multiple=rates[0],
         obstructed_rate_multiple=rates[1],
-        drop_by_class={names[label]: before[label] - after[label] for label in sorted(before)},
+        drop_by_class={names[label]: before(label) - after(label) for label in labels},
         curve=[trial.point(at, attempt) for at in sorted({0, *trial.visited})],
         studies=_studies(plan, trial, position, attempt, rates),
         unseen_classes=[names[label] for label in trial.protocol.unseen],

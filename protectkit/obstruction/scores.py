@@ -1,6 +1,6 @@
 """Accuracy and AUROC as means of one value an image, so that one paired interval serves both."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
@@ -36,7 +36,8 @@ def scores_by_image(logits: Tensor, labels: Tensor, classes: Sequence[int]) -> T
 class Scores:
     restricted: Tensor
     other: Tensor
-    by_class: dict[int, float]
+    of_class: Callable[[int], float]
+    """Computed on demand: most callers want none, and there can be thousands."""
 
     @classmethod
     def of(cls, values: Tensor, labels: Tensor, restricted: Sequence[int], other: Sequence[int]) -> Self:
@@ -47,7 +48,7 @@ class Scores:
                 return values[:, list(classes)].double().mean(1)
             return values[torch.isin(labels, torch.tensor(classes, dtype=torch.long)) & ~values.isnan()].double()
 
-        return cls(among(restricted), among(other), {one: among([one]).mean().item() for one in (*restricted, *other)})
+        return cls(among(restricted), among(other), lambda label: among([label]).mean().item())
 
     @property
     def balanced(self) -> float:
