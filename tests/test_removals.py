@@ -105,3 +105,15 @@ def test_stronger_preparation_changes_the_images_more(backdoored, monkeypatch, n
         (built(name, **one).retrain(taker).pixels.float() - taker.data.pixels).abs().mean() for one in (mild, harsh)
     ]
     assert 0 < errors[0] < errors[1] < 20
+
+
+def test_greyscale_hides_a_change_of_hue_from_training_and_from_queries(backdoored, monkeypatch):
+    monkeypatch.setattr(preparation, "train", lambda images, *_: images)
+    taker, removal = backdoored.taker(), built("greyscale")
+    pixels = removal.retrain(taker).pixels
+    assert pixels.equal(pixels[:, :1].expand_as(pixels))
+    assert not taker.data.pixels.equal(pixels)
+    images = 0.25 + taker.data.pixels[:8] / 510
+    hued, served = images + torch.tensor([0.0587, -0.0299, 0])[:, None, None], removal.serve(torch.nn.Flatten(), taker)
+    assert served.logits(hued).allclose(served.logits(images), atol=1e-5)
+    assert not served.logits(images + 0.05).allclose(served.logits(images), atol=0.01)

@@ -12,6 +12,7 @@ _CLASSES = {
     "augmentation": "augmentation:StrongAugmentation",
     "jpeg": "preparation:Jpeg",
     "resizing": "preparation:Resizing",
+    "greyscale": "preparation:Greyscale",
     "dilution": "preparation:Dilution",
 }
 

@@ -1,5 +1,6 @@
 """What a taker does to the images before training, often with no thought of marks."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from io import BytesIO
 
@@ -10,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
+from protectkit.data.rewriting import LUMA
 from protectkit.engine.networks import Classifier
 from protectkit.engine.seeds import next_seed
 from protectkit.engine.training import train
@@ -43,29 +45,43 @@ class Jpeg(Removal[JpegOptions]):
         return _trained_on(replace(taker.data, pixels=torch.from_numpy(pixels).permute(0, 3, 1, 2)), taker, "on JPEGs")
 
 
+class _Filter[OptionsT: Options](Removal[OptionsT]):
+    @abstractmethod
+    def filtered(self, images: Tensor) -> Tensor: ...
+
+    def retrain(self, taker: Taker) -> Classifier:
+        pixels = torch.cat([to_pixels(self.filtered(to_float(batch.pixels))) for batch in taker.data.batches(256)])
+        return _trained_on(replace(taker.data, pixels=pixels), taker, f"after {self.name}")
+
+    def serve(self, model: Classifier, taker: Taker) -> Served:
+        return Served(lambda images: model(self.filtered(images)))
+
+
 class ResizingOptions(Options):
     scale: Share = 0.75
     """The share of each side that is kept."""
 
 
-class Resizing(Removal[ResizingOptions]):
+class Resizing(_Filter[ResizingOptions]):
     """Keeps smaller images, and enlarges them again for the network. It treats queries alike."""
 
     name = "resizing"
     options_class = ResizingOptions
     sweep = ("scale", (0.75, 0.5))
 
-    def _resized(self, images: Tensor) -> Tensor:
+    def filtered(self, images: Tensor) -> Tensor:
         size = [max(1, round(self.options.scale * side)) for side in images.shape[2:]]
         small = F.interpolate(images, size, mode="bilinear", antialias=True)
         return F.interpolate(small, images.shape[2:], mode="bilinear")
 
-    def retrain(self, taker: Taker) -> Classifier:
-        pixels = torch.cat([to_pixels(self._resized(to_float(batch.pixels))) for batch in taker.data.batches(256)])
-        return _trained_on(replace(taker.data, pixels=pixels), taker, "on resized images")
 
-    def serve(self, model: Classifier, taker: Taker) -> Served:
-        return Served(lambda images: model(self._resized(images)))
+class Greyscale(_Filter[Options]):
+    """Drops the colours, of training images and queries alike."""
+
+    name = "greyscale"
+
+    def filtered(self, images: Tensor) -> Tensor:
+        return (images * torch.from_numpy(LUMA).to(images)[:, None, None]).sum(1, keepdim=True).expand_as(images)
 
 
 class DilutionOptions(Options):
