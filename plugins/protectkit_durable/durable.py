@@ -8,6 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from protectkit.engine.backbone import Backbone
+from protectkit.engine.tuning import trapezoid
 from protectkit.interfaces.errors import Diverged
 from protectkit.interfaces.images import to_float
 from protectkit.interfaces.obstruction import Job, Obstructor
@@ -71,9 +72,8 @@ class Durable(Obstructor[DurableOptions]):
 
         optimizer = torch.optim.Adam([{"params": block} for block in blocks], betas=(0.9, 0.99), fused=True)
         for step in job.progress(range(options.steps), f"Round {round_number + 1} of {self.name}"):
-            done = (step + 0.5) / options.steps
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * min(1, 10 * done, 2 * (1 - done))
+                group["lr"] = peak * trapezoid(step, options.steps, rise=10)
             optimizer.zero_grad()
             if not (loss := objective.next_loss()).isfinite():
                 raise Diverged("The loss of 'durable' is no longer finite. Lower durable.stride.")

@@ -61,17 +61,14 @@ class GradientMatcher:
         optimizer = torch.optim.Adam([self.images], step_size * self.eps, maximize=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.2, steps)
         self.images.grad = signs = torch.zeros_like(self.images)
-
-        def find_signs(batch: Tensor) -> Tensor:
-            images = self.images[batch].requires_grad_()
-            augmented = shift_and_mirror(images, recipe.shift, coin_flips(len(batch), rng) & recipe.flip, rng)
-            cosine, ascent = cosine_and_ascent(model, augmented, self._labels[batch], target)
-            signs[batch] = torch.autograd.grad(augmented, images, ascent)[0].sign()
-            return cosine
-
         for _ in self.workshop.progress(range(steps), "Matching gradients"):
-            order = torch.randperm(len(signs), generator=rng, device=rng.device)
-            cosines = [find_signs(batch) for batch in order.split(recipe.batch_size)]
+            cosines = []
+            for batch in torch.randperm(len(signs), generator=rng, device=rng.device).split(recipe.batch_size):
+                images = self.images[batch].requires_grad_()
+                augmented = shift_and_mirror(images, recipe.shift, coin_flips(len(batch), rng) & recipe.flip, rng)
+                cosine, ascent = cosine_and_ascent(model, augmented, self._labels[batch], target)
+                signs[batch] = torch.autograd.grad(augmented, images, ascent)[0].sign()
+                cosines.append(cosine)
             optimizer.step()
             schedule.step()
             self.images.clamp_(self._low, self._high)

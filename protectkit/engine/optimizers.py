@@ -1,7 +1,10 @@
 """The two ways a recipe can step: Muon for speed, SGD as in the Domain Watermark paper."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from protectkit.engine.device import fast_precision
 from protectkit.engine.networks import Classifier
@@ -39,33 +42,23 @@ class _FilterMuon(torch.optim.Optimizer):
                 rows.mul_(len(rows) ** 0.5 / rows.norm()).sub_(update.reshape(rows.shape), alpha=group["lr"])
 
 
-class Stepper:
-    """A recipe's optimisers and their schedule."""
+def build_stepper(model: Classifier, recipe: Recipe, steps_an_epoch: int) -> Callable[[], None]:
+    """Return the function that applies the present gradients, clears them and advances the schedule."""
+    rate, steps = recipe.learning_rate, recipe.epochs * steps_an_epoch
+    if recipe.optimizer == "sgd":
+        sgd = torch.optim.SGD(model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=4e-4)
+        schedules = [LambdaLR(sgd, lambda step: 0.1 ** sum(step >= drop * steps_an_epoch for drop in recipe.drops))]
+    else:
+        filters = [weight for weight in model.body.parameters() if weight.ndim == 4]
+        norms = [weight for weight in model.body.parameters() if weight.ndim != 4]
+        groups = [{"params": norms, "lr": rate / 10}, {"params": list(model.head.parameters()), "lr": rate / 40}]
+        optimizers = _FilterMuon(filters, rate), torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True)
+        schedules = [LambdaLR(optimizer, lambda step: 1 - step / steps) for optimizer in optimizers]
 
-    def __init__(self, model: Classifier, recipe: Recipe, steps_an_epoch: int) -> None:
-        self._model, self._recipe, self._steps_an_epoch = model, recipe, steps_an_epoch
-        rate = recipe.learning_rate
-        self._optimizers: list[torch.optim.Optimizer]
-        if recipe.optimizer == "sgd":
-            sgd = torch.optim.SGD(model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=4e-4)
-            self._optimizers = [sgd]
-        else:
-            filters = [weight for weight in model.body.parameters() if weight.ndim == 4]
-            norms = [weight for weight in model.body.parameters() if weight.ndim != 4]
-            groups = [{"params": norms, "lr": rate / 10}, {"params": list(model.head.parameters()), "lr": rate / 40}]
-            adam = torch.optim.Adam(groups, betas=(0.8, 0.95), fused=True)
-            self._optimizers = [_FilterMuon(filters, rate), adam]
-        self._peaks = [(group, group["lr"]) for optimizer in self._optimizers for group in optimizer.param_groups]
+    def step() -> None:
+        for schedule in schedules:
+            schedule.optimizer.step()
+            schedule.step()
+        model.zero_grad()
 
-    def step(self, step: int) -> None:
-        """Apply the present gradients at the rates of that step, and clear them."""
-        recipe, epoch = self._recipe, self._steps_an_epoch
-        if recipe.optimizer == "sgd":
-            share = 0.1 ** sum(step >= drop * epoch for drop in recipe.drops)
-        else:
-            share = 1 - step / (recipe.epochs * epoch)
-        for group, peak in self._peaks:
-            group["lr"] = peak * share
-        for optimizer in self._optimizers:
-            optimizer.step()
-        self._model.zero_grad()
+    return step

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from protectkit.engine.augment import coin_flips, shift_and_mirror
 from protectkit.engine.device import device_of, fast_precision
 from protectkit.engine.networks import Classifier, Whitening, build_network
-from protectkit.engine.optimizers import Stepper
+from protectkit.engine.optimizers import build_stepper
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Images, to_float
 from protectkit.interfaces.progress import Progress, silent
@@ -52,7 +52,7 @@ def fit(
     pixels, labels = data.pixels.to(device), data.labels.to(device)
     rng = torch.Generator(device).manual_seed(seed)
     batches = max(1, len(data) // recipe.batch_size)
-    stepper = Stepper(model, recipe, batches)
+    step = build_stepper(model, recipe, batches)
     mirrored = coin_flips(len(data), rng) & recipe.flip
 
     for index in progress(range(recipe.epochs * batches), f"Training {role}"):
@@ -64,7 +64,7 @@ def fit(
         images = to_float(shift_and_mirror(pixels[batch], recipe.shift, mirrored[batch], rng))
         last = loss(images, labels[batch], rng)
         last.backward()
-        stepper.step(index)
+        step()
 
     if not last.isfinite():
         raise InputError(f"Training {recipe.network} diverged at learning rate {recipe.learning_rate}. Lower it.")

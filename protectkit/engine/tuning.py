@@ -39,3 +39,9 @@ def weight_gradients(loss: Tensor, backbone: nn.Module) -> list[Tensor]:
             " is given, not a copy, and must not detach the features of the queries."
         )
     return [torch.zeros_like(w) if gradient is None else gradient for w, gradient in zip(weights, found, strict=True)]
+
+
+def trapezoid(step: int, steps: int, rise: int) -> float:
+    """A share of the peak rate: it rises over the first 1/`rise` of the steps, and falls over the last half."""
+    done = (step + 0.5) / steps
+    return min(1, rise * done, 2 * (1 - done))

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from protectkit.engine.augment import coin_flips, shift_and_mirror
 from protectkit.engine.backbone import Backbone
-from protectkit.engine.tuning import adamw, minimise, shuffled_batches
+from protectkit.engine.tuning import adamw, minimise, shuffled_batches, trapezoid
 from protectkit.interfaces.obstruction import Predictor, Shots
 from protectkit.obstruction.audit.attacks import Attack, probed
 from protectkit.obstruction.audit.subject import Subject
@@ -63,8 +63,7 @@ class FineTuning(Attack):
             return predict(shift_and_mirror(images, shift, coin_flips(len(images), rng), rng))
 
         for step, batch in enumerate(shuffled_batches(support, epochs, math.ceil(len(support) / batches))):
-            done = (step + 0.5) / (epochs * batches)
-            optimizer.param_groups[0]["lr"] = self.rate * min(1, 5 * done, 2 * (1 - done))
+            optimizer.param_groups[0]["lr"] = self.rate * trapezoid(step, epochs * batches, rise=5)
             # Elsewhere the frozen blocks' outputs are at hand for unaltered images only.
             yield batch.loss(augmented if self.weights == "all" else predict)
 
