@@ -16,6 +16,8 @@ _INPUTS = {"small": (2000, 2, 48), "ten times the images": (20_000, 2, 48), "1,0
 """Training images, classes and side."""
 
 _SMOKE = "--preset smoke --cache cache", "preset='smoke', cache='cache'"
+# The backbone would otherwise enlarge every image to its own 160 px.
+_SMALL = f"--set backbone.size=32 {_SMOKE[0]}", f"options={{'backbone.size': 32}}, {_SMOKE[1]}"
 _TWINS = {
     "protect": (f"data.npz --out release.npz --key key {_SMOKE[0]}", f"'data.npz', 'release.npz', 'key', {_SMOKE[1]}"),
     "train": (f"release.npz --out model {_SMOKE[0]}", f"'release.npz', 'model', {_SMOKE[1]}"),
@@ -24,8 +26,8 @@ _TWINS = {
     "challenge": ("--key key --out challenge", "'key', 'challenge'"),
     "bench": (f"--watermark dw --data data.npz {_SMOKE[0]}", f"'dw', data='data.npz', {_SMOKE[1]}"),
     "obstruct": (
-        f"data.npz --backbone backbone --restrict 0 --protocol clip --budget 0.4 --out obstructed {_SMOKE[0]}",
-        f"'data.npz', 'backbone', '0', 'obstructed', protocol='clip', budget=0.4, {_SMOKE[1]}",
+        f"data.npz --backbone backbone --restrict 0 --protocol clip --budget 0.4 --out obstructed {_SMALL[0]}",
+        f"'data.npz', 'backbone', '0', 'obstructed', protocol='clip', budget=0.4, {_SMALL[1]}",
     ),
     "audit": (
         f"obstructed --data data.npz --original backbone {_SMOKE[0]}",
