@@ -64,7 +64,7 @@ def rewritten(picture: Picture, change: Tensor, levels: int) -> Rewritten | None
     with picture.opened() as image:
         before = upright_rgb(image)
         upright = enlarged(change[None].float(), before.size[::-1])[0].round_().clamp_(-levels, levels)
-        upright_change = np.stack(upright.short().numpy(), axis=2)
+        upright_change = np.dstack(list(upright.short().numpy()))
         mirrored, turns = _STORED.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
         stored_change = np.rot90(upright_change[:, ::-1] if mirrored else upright_change, turns)
         content: bytes | Image.Image | None = _changed(image, stored_change, levels)
