@@ -21,7 +21,7 @@ def test_every_study_has_its_table_and_plot(bench, tmp_path):
     few |= {"dw.pool": 20, "fine-tuning.learning_rate": 0.01, "jpeg.quality": 50, "pruning.share": "0.5, 1"}
     result = bench("dw", study="all", options=few, out=tmp_path / "out")
     studies = {study.name: study.points for study in result.studies}
-    assert list(studies) == study_names(["all"]) and len(studies) == 19
+    assert list(studies) == study_names(["all"]) and len(studies) == 20
     assert BenchResult.model_validate_json((tmp_path / "out" / "results.json").read_text()) == result
     page = (tmp_path / "out" / "report.html").read_text()
     assert page.count("<table>") == len(tables_of(result)) == 22 and page.count("<img") == 20
