@@ -24,7 +24,7 @@ def test_every_study_has_its_table_and_plot(bench, tmp_path):
     assert list(studies) == study_names(["all"]) and len(studies) == 20
     assert BenchResult.model_validate_json((tmp_path / "out" / "results.json").read_text()) == result
     page = (tmp_path / "out" / "report.html").read_text()
-    assert page.count("<table>") == len(tables_of(result)) == 22 and page.count("<img") == 20
+    assert page.count("<table>") == len(tables_of(result)) == 23 and page.count("<img") == 21
     assert all(Image.open(tmp_path / "out" / f"study-{name}.png").width > 400 for name in studies)
     sheet = list(csv.DictReader((tmp_path / "out" / "studies.csv").read_text().splitlines()))
     assert len(sheet) == sum(map(len, studies.values()))
