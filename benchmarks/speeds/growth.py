@@ -50,7 +50,7 @@ def _prepare(path: str, folder: Path, images: int, classes: int, side: int) -> F
     )
     torch.manual_seed(0)
     timm.models.save_for_hf(timm.create_model("test_resnet"), folder / "backbone")
-    return {"images": images, "classes": classes, "side": side}
+    return {}
 
 
 def _timed_commands(folder: Path, python: bool) -> Figures:
@@ -69,10 +69,10 @@ def _timed_commands(folder: Path, python: bool) -> Figures:
 def measure(path: str) -> Figures:
     found = {}
     for name, shape in _INPUTS.items():
+        found[name] = dict(zip(("images", "classes", "side"), shape, strict=True))
         with TemporaryDirectory() as scratch:
             # Apart, since a command's peak memory starts at that of the process which starts it.
-            found[name] = apart(_prepare, path, command := Path(scratch) / "command", *shape)
-            del found[name]["peak_mib"]
+            apart(_prepare, path, command := Path(scratch) / "command", *shape)
             shutil.copytree(command, python := Path(scratch) / "python")
             found[name] |= {"command": _timed_commands(command, False), "python": _timed_commands(python, True)}
     return found
