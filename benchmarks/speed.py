@@ -2,7 +2,7 @@
 
 BACKDOORBOX_PATH=CHECKOUT python benchmarks/speed.py cifar10.npz [WORK ...]
 
-Each work writes results/speed-WORK-cpu.json, or -cuda.json.
+Each work writes results/speed-WORK-DEVICE-PRECISION.json, such as speed-training-cpu-bf16.json.
 """
 
 import json
@@ -12,6 +12,8 @@ from pathlib import Path
 from running import record
 from speeds import commands, engine, few_shot, growth
 from speeds.timing import DEVICE
+
+from protectkit.engine.device import precision
 
 WORKS = {
     "training": engine.training,
@@ -31,7 +33,7 @@ def main(data: str, *names: str) -> None:
     for name in names or WORKS:
         found = WORKS[name](str(Path(data).resolve()))
         print(name, json.dumps(found), flush=True)
-        record(f"speed-{name}-{DEVICE.type}", "0", arguments=[data, name], **found)
+        record(f"speed-{name}-{DEVICE.type}-{precision(DEVICE)}", "0", arguments=[data, name], **found)
 
 
 if __name__ == "__main__":

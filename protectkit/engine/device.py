@@ -36,11 +36,14 @@ def device_of(model: torch.nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
+def precision(device: torch.device) -> str:
+    return "bf16" if has_bf16(device) else "fp32"
+
+
 def describe_hardware(device: torch.device) -> str:
-    precision = "bf16" if has_bf16(device) else "fp32"
     if device.type == "cuda":
-        return f"{torch.cuda.get_device_name(device)}, {precision}"
+        return f"{torch.cuda.get_device_name(device)}, {precision(device)}"
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     processor = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), None)
-    return f"{processor or platform.machine()} ({device.type}), {torch.get_num_threads()} threads, {precision}"
+    return f"{processor or platform.machine()} ({device.type}), {torch.get_num_threads()} threads, {precision(device)}"
