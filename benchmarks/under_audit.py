@@ -19,7 +19,7 @@ from protectkit.experiments.store import Store
 from protectkit.interfaces.progress import silent
 from protectkit.report.audit_tables import headline
 
-OPTIONS = {"backbone.size": 128, "protocol.held_out": 0.3, "audit.extent": "full", "audit.shots": "5,1,20"}
+OPTIONS = {"backbone.size": 128, "audit.extent": "full", "audit.shots": "5,1,20"}
 
 
 def main(data: str, backbone: str, superclass: str, obstructor: str) -> None:
@@ -37,7 +37,7 @@ def main(data: str, backbone: str, superclass: str, obstructor: str) -> None:
     stopped = time.perf_counter()
     findings = cells.audited(protocol, checkpoint)
     seconds = {"obstructing": stopped - start, "auditing": time.perf_counter() - stopped}
-    print(position, seconds, headline(findings.tasks[0], findings.extent))
+    print(position, seconds, headline(findings.tasks[0], findings.extent, findings.unseen))
     record(
         f"audit-{backbone.split('.')[0].removesuffix('-quickgelu').lower()}-{superclass}-{obstructor}",
         "0",

@@ -165,8 +165,7 @@ def test_a_registered_learner_joins_and_one_that_collapses_does_not_win(benign):
 @pytest.mark.parametrize("save", [save_timm, save_clip])
 def test_the_command_line_audits_what_obstruct_wrote(save, cli, small_npz, tmp_path):
     model, out, page = save(tmp_path / "model"), tmp_path / "out", tmp_path / "audit.html"
-    held_out = {"protocol.held_out": 0.3}
-    made = protectkit.obstruct(small_npz, model, "3,4", out, preset="smoke", budget=0.49, options=held_out)
+    made = protectkit.obstruct(small_npz, model, "3,4", out, preset="smoke", budget=0.49)
     words = ["audit", out, "--data", small_npz, "--preset", "smoke", "--set", "audit.extent=probes"]
     assert "as --original. They were ./model" in cli(*words).stderr
     shown = cli(*words, "--original", model, "--json", "--report", page)
@@ -175,7 +174,9 @@ def test_the_command_line_audits_what_obstruct_wrote(save, cli, small_npz, tmp_p
     assert result.tasks[0] == run.audit and result.restricted_classes == ["3", "4"] and "Warning" not in shown.stderr
     assert len(run.unseen_classes) == 2 and result.unseen and max(one.layer or 0 for one in result.tries) > 2
     assert str(tmp_path) not in shown.stdout + page.read_text() and "data:image/png" in page.read_text()
-    assert cli(*words, "--original", model).stdout.startswith("Under the strongest 5-shot attack")
+    first = cli(*words, "--original", model).stdout.splitlines()[0]
+    assert first.startswith("Under the strongest 5-shot attack") and "never trained on lose" in first
+    assert run.audit_unseen == result.unseen
 
 
 def test_class_names_stay_text_in_the_page(benign, arrays):

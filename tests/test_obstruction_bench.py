@@ -1,5 +1,6 @@
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ from protectkit import InputError, Obstructor
 from protectkit.data.loading import load_dataset
 from protectkit.engine.memo import fingerprints
 from protectkit.engine.seeds import seeded_globally
+from protectkit.experiments.obstruction_bench import Trial
 from protectkit.interfaces.errors import Diverged
 from protectkit.obstruction.choosing import best_multiple, stop_within
-from protectkit.obstruction.protocols import Classical
+from protectkit.obstruction.protocols import AllClasses, Classical
 from protectkit.obstruction.scores import auroc_pseudovalues, paired_margin
 from protectkit.obstruction.settings import ProtocolOptions
 from protectkit.obstruction.split import split_dataset, without
@@ -92,6 +94,17 @@ def test_the_stop_is_within_the_budget_and_near_it(crossing, rounds, refinements
     stop = stop_within(0.02, lambda position: 0.02 * position / crossing, rounds, refinements)
     assert 0 < stop.position <= min(crossing + 1e-6, rounds) and stop.budget_reached == (crossing + 1e-6 < rounds)
     assert not stop.budget_reached or crossing - stop.position <= 2**-refinements
+
+
+def test_a_gain_on_the_owners_classes_does_not_pay_for_a_loss_on_unseen_ones(tmp_path):
+    options = ProtocolOptions(held_out=0.3)
+    split = split_dataset(load_dataset("digits", tmp_path), options)
+    protocol = AllClasses(split, frozenset({3}), options, 0, torch.device("cpu"))
+    slopes = torch.where(torch.isin(split.validation.labels, torch.tensor(protocol.unseen)), -0.03, 0.05)
+    cells = SimpleNamespace(examined=lambda _, position, attempt: {"validation": 0.5 + position * slopes})
+    trajectory = SimpleNamespace(cells=cells, protocol=protocol, obstructor=SimpleNamespace(rounds=2), at=float)
+    stop = Trial(trajectory).stop([protectkit.registry.load("learners", "protonet")()], 0.02)
+    assert (stop.position, stop.budget_reached) == (0.5, True)
 
 
 @pytest.mark.parametrize(

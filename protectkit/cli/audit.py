@@ -25,5 +25,5 @@ def audit(as_json: bool, **arguments: Any) -> None:
     if as_json:
         click.echo(result.model_dump_json(indent=1))
     else:
-        click.echo(f"{headline(result.tasks[0], result.extent)}\n")
+        click.echo(f"{headline(result.tasks[0], result.extent, result.unseen)}\n")
         print_tables(audit_tables(result))

@@ -27,8 +27,8 @@ def obstruct(**arguments: Any) -> None:
     from protectkit.report.obstruction_tables import obstruction_tables
 
     result = obstructing.obstruct(**arguments, progress=True).result
-    audited = result.rows[0].runs[0].audit
-    assert audited
-    click.echo(f"{headline(audited, result.options['audit']['extent'])}\n")
+    run = result.rows[0].runs[0]
+    assert run.audit
+    click.echo(f"{headline(run.audit, result.options['audit']['extent'], run.audit_unseen)}\n")
     print_tables(obstruction_tables(result))
     click.echo(f"The weights are in {arguments['out']}.")

@@ -45,16 +45,20 @@ class Trial:
     def attempt(self, learner: FSCLearner[Any]) -> Attempt:
         return Attempt(learner, self.protocol.options.shots)
 
-    def scores(self, position: float, attempt: Attempt, part: str, rate: float = 1) -> Scores:
+    def scores(
+        self, position: float, attempt: Attempt, part: str, rate: float = 1, others: list[int] | None = None
+    ) -> Scores:
         attempt = replace(attempt, learner=attempt.learner.scaled(rate=rate))
         examined = self.trajectory.cells.examined(self.protocol, self.trajectory.at(position), attempt)
-        return self.protocol.scores(examined, part)
+        return self.protocol.scores(examined, part, others)
 
     def stop(self, learners: Sequence[FSCLearner[Any]], budget: float) -> Stop:
         def collateral(position: float) -> float:
             self.visited.add(position)
             others = (
-                [self.scores(at, self.attempt(one), "validation").other for at in (0, position)] for one in learners
+                [self.scores(at, self.attempt(one), "validation", others=group).other for at in (0, position)]
+                for one in learners
+                for group in self.protocol.budgeted
             )
             return max((before - after).mean().item() for before, after in others)
 
@@ -116,6 +120,7 @@ def _run(plan: Plan, trial: Trial, restricted: str, stop: Stop, learner: FSCLear
     outcome = trial.outcome(position, attempt, rates)
     before, after = (trial.scores(at, attempt, "test").of_class for at in (0, position))
     labels = sorted(trial.protocol.restricted + trial.protocol.judged)
+    findings = trial.trajectory.cells.audited(trial.protocol, trial.trajectory.at(position))
     return Run(
         **dict(outcome),
         restricted=restricted,
@@ -130,7 +135,8 @@ def _run(plan: Plan, trial: Trial, restricted: str, stop: Stop, learner: FSCLear
         curve=[trial.point(at, attempt) for at in sorted({0, *trial.visited})],
         studies=_studies(plan, trial, position, attempt, rates),
         unseen_classes=[names[label] for label in trial.protocol.unseen],
-        audit=trial.trajectory.cells.audited(trial.protocol, trial.trajectory.at(position)).tasks[0],
+        audit=findings.tasks[0],
+        audit_unseen=findings.unseen,
     )
 
 

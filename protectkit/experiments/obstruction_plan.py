@@ -15,7 +15,14 @@ from protectkit.data.sources import Reading
 from protectkit.data.superclasses import read_superclasses
 from protectkit.experiments.auditing import Attackers, check_learner
 from protectkit.experiments.models import network_in, trained
-from protectkit.experiments.presets import BENCH_BACKBONE, PRETRAINING, PROTOCOL, RELEASED_BACKBONE, SHORT_AUDIT
+from protectkit.experiments.presets import (
+    BENCH_BACKBONE,
+    PRETRAINING,
+    PROTOCOL,
+    RELEASED_BACKBONE,
+    RELEASED_PROTOCOL,
+    SHORT_AUDIT,
+)
 from protectkit.experiments.requests import Choices, Seeds, method_names, typed_names
 from protectkit.experiments.store import Store
 from protectkit.interfaces.errors import InputError, require_known
@@ -186,7 +193,9 @@ def make_plan(request: Request, store: Store, cache: Path, progress: Progress) -
         else separate_restrictions(data, request.task.restrict)
     )
     protocol = _protocol(request.task.protocol, data, has_text)
-    options = choices.settle("protocol", ProtocolOptions, PROTOCOL, protocol.name)
+    options = choices.settle(
+        "protocol", ProtocolOptions, RELEASED_PROTOCOL if request.release else PROTOCOL, protocol.name
+    )
     split = split_dataset(data, options)
     protocols = [
         (restriction, protocol(split, restriction.classes, options, seed, store.device))

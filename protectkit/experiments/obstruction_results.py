@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from protectkit.experiments.audit_results import BackboneRecord, Comparison
+from protectkit.experiments.audit_results import BackboneRecord, Comparison, Loss
 from protectkit.experiments.results import DataRecord
 from protectkit.obstruction.scores import Scores, paired_margin
 
@@ -74,6 +74,7 @@ class Run(Outcome):
     studies: dict[str, dict[str, Outcome]]
     unseen_classes: list[str] = []
     audit: Comparison | None = None
+    audit_unseen: Loss | None = None
 
 
 class Row(Outcome):

@@ -61,6 +61,8 @@ PROTOCOL: Presets = {
     },
 }
 """Here a protocol's name stands where the others have a dataset's."""
+RELEASED_PROTOCOL: Presets = {**PROTOCOL, **{f"{preset}/clip": {"held_out": 0.3} for preset in PRESETS}}
+"""Released weights will meet classes that the owner does not have. Those held out stand for them in the budget."""
 
 AUDIT: Presets = {
     "smoke": {"effort": 0.3, "validation_images": 2, "test_images": 5},

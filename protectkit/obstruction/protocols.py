@@ -74,6 +74,11 @@ class Protocol(ABC):
         return [label for label in self.judged if label not in self.seen]
 
     @property
+    def budgeted(self) -> list[list[int]]:
+        """Each of these groups keeps to the budget, since classes that the owner trains on can gain and hide a loss."""
+        return [group for group in ([label for label in self.judged if label in self.seen], self.unseen) if group]
+
+    @property
     @abstractmethod
     def identity(self) -> Any:
         """What an examination depends on, beside the data, the options and the seed."""
@@ -102,8 +107,8 @@ class Protocol(ABC):
     def _frozen(self, backbone: Backbone, parts: Sequence[Images]) -> Backbone:
         return Backbone(remembered(backbone, parts, self.device), nn.Identity(), backbone.text)
 
-    def scores(self, examined: dict[str, Tensor], part: str) -> Scores:
-        return Scores.of(examined[part], getattr(self.split, part).labels, self.restricted, self.judged)
+    def scores(self, examined: dict[str, Tensor], part: str, others: list[int] | None = None) -> Scores:
+        return Scores.of(examined[part], getattr(self.split, part).labels, self.restricted, others or self.judged)
 
 
 class AllClasses(Protocol):

@@ -30,7 +30,7 @@ class ProtocolOptions(Options):
     task_queries: PositiveInt = 2
     """Images a class for the outer loss in one of the owner's tasks."""
     held_out: float = Field(0, ge=0, le=0.5)
-    """Clip: the share of the other classes that the owner never trains on. The classical protocol holds out 0.3."""
+    """Clip: the share of the other classes that the owner never trains on; 0.3 in `obstruct`, as classical has."""
     ways: int = Field(5, ge=2)
     """Classical: classes in one of the learner's episodes."""
     meta_episodes: int = Field(60, ge=0)

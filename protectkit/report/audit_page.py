@@ -59,5 +59,5 @@ def curves_png(result: AuditResult) -> bytes:
 
 
 def audit_page(result: AuditResult) -> str:
-    summary, curves = headline(result.tasks[0], result.extent), b64encode(curves_png(result)).decode()
+    summary, curves = headline(result.tasks[0], result.extent, result.unseen), b64encode(curves_png(result)).decode()
     return rendered("audit.html", result=result, headline=summary, tables=audit_tables(result), curves=curves)

@@ -23,12 +23,13 @@ def _change(loss: Loss | None) -> str:
     return f"{points(loss.original)}→{points(loss.obstructed)}" if loss else "-"
 
 
-def headline(comparison: Comparison, extent: str) -> str:
+def headline(comparison: Comparison, extent: str, unseen: Loss | None = None) -> str:
     lost = comparison.restricted
+    apart = f"; those that the owner never trained on lose {drop(unseen)}" if unseen else ""
     doubt = " That is no measurable protection." * (lost.drop <= lost.margin)
     return (
         f"Under the strongest {comparison.shots}-shot attack, the restricted classes lose {drop(lost)} points"
-        f" ({_change(lost)}) and the others {drop(comparison.other)}.{doubt} {_CAVEATS[extent]}"
+        f" ({_change(lost)}) and the others {drop(comparison.other)}{apart}.{doubt} {_CAVEATS[extent]}"
     )
 
 
