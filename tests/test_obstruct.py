@@ -41,7 +41,7 @@ def nearest_mean_accuracy(model, digits, classes):
 def test_an_obstructed_module_fails_on_the_restricted_class_alone(benign, digits, tmp_path):
     module, state = Plain(benign).train(), torch.get_rng_state()
     before = deepcopy(module.state_dict())
-    arguments = {"obstructor": "lto", "protocol": "clip", "options": BRIEF}
+    arguments = {"obstructor": "lto", "protocol": "clip", "options": BRIEF | {"protocol.held_out": 0}}
     obstructed = protectkit.obstruct("digits", module, "3", tmp_path / "out", **arguments)
     assert module.training and all(before[name].equal(one) for name, one in module.state_dict().items())
     assert torch.get_rng_state().equal(state) and not any((tmp_path / "cache" / "unfinished").iterdir())
