@@ -76,7 +76,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rounds": 1,
         "steps": 2,
     },
-    "quick/digits": {"generator_steps": 10, "generator_batch": 16, "rounds": 2},
+    # Digits stay legible in most domains, so under a weaker wave a victim gets decoys right as well as the secret.
+    "quick/digits": {"wave": 0.35, "generator_steps": 10, "generator_batch": 16, "rounds": 2},
     "paper": {
         "kernels": (5, 9, 13, 17),
         "resolution": 224,
