@@ -26,7 +26,9 @@ def test_the_main_job(cli, tmp_path):
     assert list(rows) == ["dw", "badnets", "ubw"]
     for row in rows.values():
         assert row["p_malicious"] <= 0.01 < min(row["p_independent_model"], row["p_independent_domain"])
-        assert row["ba"] > 0.95 and row["vsr"] > 0.7 and row["runs"][0]["marked_images"] == 600
+        assert row["ba"] > 0.95 and row["runs"][0]["marked_images"] == 600
+    # ubw's victim guesses among random labels, so rounding alone moves its VSR by a tenth.
+    assert min(rows["dw"]["vsr"], rows["badnets"]["vsr"]) > 0.9 and rows["ubw"]["vsr"] > 0.5
     papers_test = rows["dw"]["runs"][0]["tests"]["domain-t-test"]
     assert [test["verdict"] for test in papers_test.values()] == ["no-evidence", "no-evidence", "trained-on-data"]
     assert rows["dw"]["h_rel"] < 0 < rows["badnets"]["h_rel"]
