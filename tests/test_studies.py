@@ -6,8 +6,10 @@ from PIL import Image
 import protectkit
 from protectkit import BenchResult, InputError, Served
 from protectkit.engine.networks import build_network
+from protectkit.experiments.plan import make_plan, read_request
 from protectkit.experiments.plan_file import read_plan_file
 from protectkit.experiments.studies.catalogue import study_names
+from protectkit.experiments.studies.jobs import interleaved, trials
 from protectkit.report.files import tables_of
 
 
@@ -40,6 +42,14 @@ def test_every_study_has_its_table_and_plot(bench, tmp_path):
     secrets = len(list((tmp_path / "cache" / "cells").glob("secret-*")))
     assert secrets == 3, "the main one, which the sweeps keep, another domain, and another surrogate's"
     assert bench("dw", study="all", options=few).cells_computed == 0
+
+
+def test_the_first_workers_of_a_transfer_craft_different_marks():
+    plan = make_plan(read_request(["dw"], None, "quick", {}, ["transfer"]), "digits")
+    asked, networks = list(trials("transfer", plan.watermarks[0], 0, plan)), plan.study_options.networks
+    order = interleaved(asked)
+    assert sorted(order) == list(range(len(networks) ** 2))
+    assert [asked[place].setting["surrogate"] for place in order[: len(networks)]] == list(networks)
 
 
 def test_a_sweep_reaches_the_marks(bench, monkeypatch):

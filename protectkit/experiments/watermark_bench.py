@@ -25,7 +25,7 @@ from protectkit.experiments.results import (
 )
 from protectkit.experiments.store import Cell, total_seconds
 from protectkit.experiments.studies.catalogue import applies
-from protectkit.experiments.studies.jobs import Trial, trials
+from protectkit.experiments.studies.jobs import Trial, interleaved, trials
 from protectkit.experiments.studies.records import Point, Study
 from protectkit.interfaces.errors import InputError
 from protectkit.interfaces.images import Dataset, to_float, to_pixels
@@ -130,7 +130,9 @@ def run_bench(request: Request, data: Dataset, executor: Executor) -> tuple[Benc
     jobs: list[Any] = [*(partial(_unmarked, seed) for seed in plan.seeds), *(partial(_run, *pair) for pair in pairs)]
     opener = partial(Cells, plan, data, 0)
     found = executor.map(opener, jobs, "Watermarks")
-    points = executor.map(opener, asked, "Studies") if asked else []
+    order = interleaved(asked)
+    done = executor.map(opener, [asked[place] for place in order], "Studies") if asked else []
+    points = [point for _, point in sorted(zip(order, done, strict=True))]
 
     unmarked = found[: len(plan.seeds)]
     runs: dict[str, list[Run]] = {}

@@ -1,7 +1,9 @@
 """Each study as jobs: one for every row of its table under every seed."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from protectkit.experiments.cells import Cells
@@ -81,3 +83,10 @@ def trials(study: str, watermark: Watermark[Any], seed: int, plan: Plan) -> Iter
                 yield replace(base, innocent=innocent, removal=one.removal, setting=one.setting or {"removal": study})
     else:
         yield from (replace(base, innocent=True), base)
+
+
+def interleaved(asked: Sequence[Trial]) -> list[int]:
+    """The places in `asked`, with each surrogate and secret taking turns. Workers that need the same marks wait."""
+    turns = defaultdict[tuple[Any, ...], Iterator[int]](count)
+    turn = [next(turns[one.watermark.name, one.seed, one.draw, one.setting.get("surrogate")]) for one in asked]
+    return sorted(range(len(asked)), key=turn.__getitem__)
